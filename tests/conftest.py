@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """The real data sets, which are not part of the project."""
+    folder = os.environ.get("ULR_JAX_DATA")
+    if not folder:
+        pytest.skip("set ULR_JAX_DATA to a folder of data sets")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _free_compiled_programs():
+    # Each compiled program holds memory maps, of which a process has a limited number.
+    yield
+    jax.clear_caches()

@@ -1,0 +1,33 @@
+"""The names that `ulr_jax` offers at its top level."""
+
+from ulr_jax.losses import logistic_loss, softmax_loss
+from ulr_jax.matrices.sparse import SparseMatrix
+from ulr_jax.model.fit import fit
+from ulr_jax.model.model import Model
+from ulr_jax.model.predict import predict, predict_logit, predict_proba
+from ulr_jax.solvers.newton import newton
+from ulr_jax.status import ConvergenceWarning, Status
+from ulr_jax.uncertainty.kde import kde_bandwidth, kde_density, kde_smooth
+from ulr_jax.uncertainty.kinds import Replicates
+from ulr_jax.uncertainty.point_estimates import point_estimate
+from ulr_jax.uncertainty.sampling import sample
+
+__all__ = [
+    "ConvergenceWarning",
+    "Model",
+    "Replicates",
+    "SparseMatrix",
+    "Status",
+    "fit",
+    "kde_bandwidth",
+    "kde_density",
+    "kde_smooth",
+    "logistic_loss",
+    "newton",
+    "point_estimate",
+    "predict",
+    "predict_logit",
+    "predict_proba",
+    "sample",
+    "softmax_loss",
+]

@@ -1,0 +1,92 @@
+"""The multinomial loss."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ulr_jax.losses.datafit import Datafit
+from ulr_jax.tracing import map_in_blocks, pytree
+
+
+def softmax_loss(logits: ArrayLike, labels: ArrayLike) -> Array:
+    """−log softmax(logits)[label], for logits (..., K) and integer labels (...)."""
+    logits = jnp.moveaxis(jnp.asarray(logits), -1, 0)
+    return _loss(logits, jax.nn.one_hot(labels, len(logits), dtype=logits.dtype, axis=0))
+
+
+def _loss(logits: Array, one_hot: Array) -> Array:
+    # Measured from the row's own logit, a loss near zero keeps its relative accuracy.
+    gaps = logits - jnp.sum(one_hot * logits, axis=0, keepdims=True)
+    top = jax.lax.stop_gradient(gaps.max(axis=0, keepdims=True))
+    others = jnp.sum((1 - one_hot) * jnp.exp(gaps - top), axis=0)
+    return top[0] + jnp.log1p(others + jnp.expm1(-top[0]))
+
+
+@pytree
+class Softmax(Datafit):
+    """The multinomial loss on exact features. Targets are one-hot, of shape (K, m)."""
+
+    convex: ClassVar[bool] = True
+
+    def row_losses(self, params: Array) -> Array:
+        return _loss(self.predictor(params), self.targets)
+
+    def value_and_grad(self, params: Array) -> tuple[Array, Array]:
+        logits = self.predictor(params)
+        others = (1 - self.targets) * jax.nn.softmax(logits, axis=0)
+        residual = others - self.targets * others.sum(axis=0, keepdims=True)
+        value = jnp.sum(self.weights * _loss(logits, self.targets))
+        return value, self.pull_back(self.weights[None, :] * residual)
+
+    def row_curvature(self, params: Array) -> Array:
+        probabilities = jax.nn.softmax(self.predictor(params), axis=0)
+        return self.weights[None, :] * probabilities * (1 - probabilities)
+
+    def hessian(self, params: Array) -> Array:
+        classes, size = params.shape
+        probabilities = jax.nn.softmax(self.predictor(params), axis=0)
+        first, second = np.triu_indices(classes, 1)
+
+        def coupling(pair: tuple[Array, Array]) -> Array:
+            return self.features.gram(
+                self.weights * probabilities[pair[0]] * probabilities[pair[1]]
+            )
+
+        pairs = map_in_blocks(coupling, (first, second), 32)
+        position = np.full((classes, classes), len(first))
+        position[first, second] = position[second, first] = np.arange(len(first))
+        couplings = jnp.pad(pairs, ((0, 1), (0, 0), (0, 0)))[position]
+        # Each diagonal block is the sum of its row's couplings, which avoids p − p².
+        own = jnp.eye(classes, dtype=params.dtype)[:, :, None, None]
+        blocks = own * couplings.sum(axis=1, keepdims=True) - couplings
+        return blocks.transpose(0, 2, 1, 3).reshape(classes * size, classes * size)
+
+    def hessian_product(self, params: Array) -> Callable[[Array], Array]:
+        probabilities = jax.nn.softmax(self.predictor(params), axis=0)
+        weighted = self.weights[None, :] * probabilities
+
+        def product(vector: Array) -> Array:
+            change = self.linear(vector)
+            mean = jnp.sum(probabilities * change, axis=0, keepdims=True)
+            return self.pull_back(weighted * (change - mean))
+
+        return product
+
+    def margins(self, params: Array) -> tuple[Array, Array]:
+        linear = self.linear(params)
+        lead = jnp.sum(self.targets * linear, axis=0, keepdims=True) - linear
+        return jnp.where(self.targets > 0, jnp.inf, lead).min(axis=0), lead.max(axis=0)
+
+    def class_shares(self) -> Array:
+        return jnp.sum(self.weights[None, :] * self.targets, axis=1)
+
+    def null_params(self, shares: Array) -> Array:
+        # A class without rows starts where it is negligible, but not yet lost in rounding.
+        floor = 1e-3 * jnp.where(shares > 0, shares, 1).min()
+        intercepts = jnp.log(jnp.maximum(shares, floor))[:, None]
+        return jnp.pad(intercepts, ((0, 0), (self.features.shape[1], 0)))

@@ -1,0 +1,1 @@
+"""Dense and sparse features behind one product interface; centring and scaling."""

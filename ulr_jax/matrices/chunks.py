@@ -1,0 +1,166 @@
+"""The storage behind sparse products: each row cut into chunks of a few (index, value) slots.
+
+A product is then an unrolled sum of gathers for each chunk and one sorted segment sum, which
+XLA runs well on every back end, however uneven the rows are.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from ulr_jax.tracing import AnyArray, map_in_blocks, on_cpu, pytree, static
+
+_WIDTHS = (4, 8, 16)
+_CHUNK_COST = 3  # The segment sum's cost for each chunk, in slots.
+
+
+@pytree
+class Chunks:
+    """A sparse matrix laid out for products from the right.
+
+    Attributes:
+        indices: Each slot's column. Padding points one past the last column.
+        values: Each slot's value, or None if all are one.
+        owners: Each chunk's row, ascending.
+        rows: The number of rows.
+        slot_axis: The axis of `indices` and `values` that runs along a chunk.
+    """
+
+    indices: Array
+    values: Array | None
+    owners: Array
+    rows: int = static()
+    slot_axis: int = static()
+
+    def squared(self) -> "Chunks":
+        values = None if self.values is None else jnp.square(self.values)
+        return Chunks(self.indices, values, self.owners, self.rows, self.slot_axis)
+
+
+def plan_chunks(lengths: np.ndarray) -> tuple[int, int]:
+    """The cheapest chunk width for rows of these lengths, and the number of chunks."""
+    counts = {width: int(((lengths + (width - 1)) // width).sum()) for width in _WIDTHS}
+    width = min(counts, key=lambda width: counts[width] * (width + _CHUNK_COST))
+    return width, round_up(counts[width])
+
+
+def round_up(count: int) -> int:
+    """Rounds up by at most 6%, so that similar matrices share one compiled program."""
+    step = 1 << max(count.bit_length() - 5, 0)
+    return max(-(-count // step) * step, 1)
+
+
+def cut_into_chunks(
+    pointers: Array, indices: Array, values: Array | None, columns: int, width: int, count: int
+) -> Chunks:
+    """Lays out a matrix given in compressed sparse row form."""
+    rows = len(pointers) - 1
+    ends = jnp.cumsum((jnp.diff(pointers) + (width - 1)) // width)
+    row_starts = jnp.zeros(count, jnp.int32).at[ends[:-1]].add(1, mode="drop")
+    owners = jnp.cumsum(row_starts, dtype=jnp.int32)
+    first_chunk = jnp.pad(ends, (1, 0))[owners]
+    starts = pointers[owners] + (jnp.arange(count, dtype=pointers.dtype) - first_chunk) * width
+    slot_axis = 1 if on_cpu() else 0
+    starts, stops = lax.optimization_barrier((starts, pointers[owners + 1]))
+    slots = jnp.expand_dims(jnp.arange(width, dtype=starts.dtype), 1 - slot_axis)
+    positions = jnp.expand_dims(starts, slot_axis) + slots
+    used = positions < jnp.expand_dims(stops, slot_axis)
+
+    def fill(entries: Array, padding: int) -> Array:
+        return jnp.where(used, entries.at[positions].get(mode="clip"), padding)
+
+    padded_values = None if values is None else fill(values, 0)
+    return Chunks(fill(indices, columns).astype(jnp.int32), padded_values, owners, rows, slot_axis)
+
+
+def _multiply(chunks: Chunks, vectors: Array) -> Array:
+    """The product with (columns, ...) `vectors`."""
+    trailing = tuple(range(1, vectors.ndim))
+    padded = jnp.pad(vectors, [(0, 1)] + [(0, 0)] * len(trailing))
+    padded = lax.optimization_barrier(padded)
+
+    def term(slot: int) -> Array:
+        take = functools.partial(
+            lax.index_in_dim, index=slot, axis=chunks.slot_axis, keepdims=False
+        )
+        gathered = padded.at[take(chunks.indices)].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
+        if chunks.values is None:
+            return gathered
+        return gathered * jnp.expand_dims(take(chunks.values), trailing).astype(vectors.dtype)
+
+    terms = [term(slot) for slot in range(chunks.indices.shape[chunks.slot_axis])]
+    sums = lax.optimization_barrier(functools.reduce(jnp.add, terms))
+    return jax.ops.segment_sum(
+        sums, chunks.owners, chunks.rows, indices_are_sorted=True, mode="promise_in_bounds"
+    )
+
+
+@custom_vmap
+def _multiply_batched_last(chunks: Chunks, vectors: Array) -> Array:
+    return _multiply(chunks, vectors)
+
+
+@_multiply_batched_last.def_vmap
+def _batch_last(
+    size: int, batched: list[AnyArray], chunks: Chunks, vectors: Array
+) -> tuple[Array, bool]:
+    # Left to itself, `vmap` would put the batch first, and gather with a stride.
+    if any(jax.tree.leaves(batched[0])):
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+        return jax.vmap(_multiply, axes)(chunks, vectors), True
+    side_by_side = jnp.moveaxis(vectors, 0, -1)
+    product = _multiply_batched_last(chunks, side_by_side.reshape(len(side_by_side), -1))
+    return jnp.moveaxis(product.reshape(-1, *side_by_side.shape[1:]), -1, 0), True
+
+
+@jax.custom_jvp
+def multiply(chunks: Chunks, vector: Array) -> Array:
+    """The matrix's product with a vector."""
+    return _multiply_batched_last(chunks, vector)
+
+
+@multiply.defjvp
+def _multiply_jvp(primals: tuple[Chunks, Array], tangents: tuple[Chunks, Array]) -> AnyArray:
+    # `custom_vmap` has no transpose, so derivatives take the plain route.
+    return jax.jvp(_multiply, primals, tangents)
+
+
+@pytree
+class ChunkedMatrix:
+    """A sparse matrix and its transpose, behind the `Matrix` interface."""
+
+    by_rows: Chunks
+    by_columns: Chunks
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.by_rows.rows, self.by_columns.rows
+
+    @property
+    def stored(self) -> int:
+        return self.by_rows.indices.size
+
+    def dot(self, vector: Array) -> Array:
+        return multiply(self.by_rows, vector)
+
+    def transpose_dot(self, vector: Array) -> Array:
+        return multiply(self.by_columns, vector)
+
+    def squared(self) -> "ChunkedMatrix":
+        return ChunkedMatrix(self.by_rows.squared(), self.by_columns.squared())
+
+    def gram(self, weights: Array) -> Array:
+        size = self.shape[1] + 1
+
+        def column(index: Array) -> Array:
+            unit = (jnp.arange(size) == index).astype(weights.dtype)
+            weighted = weights * (self.dot(unit[:-1]) + unit[-1])
+            return jnp.append(self.transpose_dot(weighted), weighted.sum())
+
+        return map_in_blocks(column, np.arange(size), 16)

@@ -1,0 +1,61 @@
+"""Features held as one array."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree
+
+
+@pytree
+class DenseMatrix:
+    """An (m, d) array behind the `Matrix` interface."""
+
+    values: AnyArray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
+    def stored(self) -> int:
+        return self.values.size
+
+    def dot(self, vector: Array) -> Array:
+        # With the vector first, `vmap` gives one product with the batch as its leading axis.
+        contract = (((0,), (1,)), ((), ()))
+        return lax.dot_general(vector, self.values, contract, precision=lax.Precision.HIGHEST)
+
+    def transpose_dot(self, vector: Array) -> Array:
+        return matmul(vector, self.values)
+
+    def squared(self) -> "DenseMatrix":
+        return DenseMatrix(jnp.square(self.values))
+
+    def gram(self, weights: Array) -> Array:
+        rows, columns = self.shape
+        block = gram_block(columns)
+        if rows <= block:
+            return _gram(self.values, weights)
+        blocks = -(-rows // block)
+        size = -(-rows // blocks)
+
+        def add_block(total: Array, first: Array) -> tuple[Array, None]:
+            # The last block steps back to stay in bounds; rows seen before get no weight.
+            start = jnp.minimum(first, rows - size)
+            new = start + jnp.arange(size) >= first
+            block_weights = jnp.where(new, lax.dynamic_slice_in_dim(weights, start, size), 0)
+            values = lax.dynamic_slice_in_dim(self.values, start, size)
+            return total + _gram(values, block_weights), None
+
+        zero = jnp.zeros((columns + 1, columns + 1), weights.dtype)
+        return lax.scan(add_block, zero, jnp.arange(blocks) * size)[0]
+
+
+def gram_block(columns: int) -> int:
+    """How many rows `gram` copies at a time."""
+    return max(1024, (2**18 if on_cpu() else 2**24) // (columns + 1))
+
+
+def _gram(values: Array, weights: Array) -> Array:
+    augmented = jnp.pad(values.T, ((0, 1), (0, 0)), constant_values=1)
+    return matmul(augmented * weights[None, :], augmented.T)

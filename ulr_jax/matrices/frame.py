@@ -1,0 +1,133 @@
+"""The centre and scale in which every fit works, so that float32 serves raw data."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ulr_jax.tracing import AnyArray, host_or_device, is_concrete, working_dtype
+
+_SAMPLE_ROWS = 33
+_ALIGNMENT = 64  # JAX uses a NumPy buffer in place only if it starts on such a boundary.
+_CACHED_CELLS = 2**17
+
+
+class Frame(NamedTuple):
+    """Maps features to (x − centre − centre_low) · scale; each field has shape (d,).
+
+    The centre is a median and the scale a typical distance from it, so that no wild row moves
+    them. They affect rounding only: penalties and results are in the caller's units.
+    """
+
+    centre: AnyArray
+    centre_low: AnyArray
+    scale: AnyArray
+
+
+@functools.lru_cache(maxsize=16)
+def spread_fractions(count: int) -> np.ndarray:
+    """Sorted points that cover [0, 1) evenly, and fall in step with no period in the rows."""
+    return np.sort((np.arange(1, count + 1) * 0.6180339887498949) % 1)
+
+
+def split_centre(xp: Any, centre: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """A centre as the sum of two numbers in the working precision."""
+    high = centre.astype(working_dtype())
+    return high, (centre - high).astype(working_dtype()) if xp is np else xp.zeros_like(high)
+
+
+def scale_for(xp: Any, distance: AnyArray) -> AnyArray:
+    """The power of two that takes `distance` close to one; one if there is no distance."""
+    usable = xp.isfinite(distance) & (distance > 0)
+    exponent = xp.frexp(xp.where(usable, distance, 0.5))[1]
+    limit = np.finfo(working_dtype()).maxexp - 8
+    ones = xp.ones(distance.shape, working_dtype())
+    return xp.ldexp(ones, xp.maximum(xp.minimum(-exponent, limit), -limit))
+
+
+@host_or_device
+def choose_frame(xp: Any, values: AnyArray, weights: AnyArray | None) -> Frame:
+    """A frame for (m, d) `values`, from a few of its rows. Non-finite cells are passed over."""
+    if xp is jnp:
+        values, weights = lax.stop_gradient((values, weights))
+    fractions = spread_fractions(_SAMPLE_ROWS)
+    if weights is None:
+        rows = (fractions * len(values)).astype(np.intp)
+    else:
+        cumulative = xp.cumsum(weights)
+        rows = xp.searchsorted(cumulative, fractions * cumulative[-1], side="right")
+        rows = xp.minimum(rows, len(values) - 1)
+    sample = values[rows].astype(np.float64 if xp is np else working_dtype())
+    centre = _median(xp, sample, xp.isfinite(sample))
+    distances = abs(sample - centre[None, :])
+    distance = _median(xp, distances, distances > 0)
+
+    def farthest(columns: Any) -> AnyArray:
+        reach = abs(values[:, columns] - centre[None, columns])
+        counted = xp.isfinite(reach)
+        if weights is not None:
+            counted &= weights[:, None] > 0
+        return xp.where(counted, reach, 0).max(axis=0).astype(distance.dtype)
+
+    # A column that varies in few rows shows no distance in the sample.
+    unseen = distance == 0
+    if xp is jnp:
+        reach = lax.cond(unseen.any(), lambda: farthest(slice(None)), lambda: distance)
+        distance = jnp.where(unseen, reach, distance)
+    elif unseen.any():
+        distance[unseen] = farthest(unseen)
+    return Frame(*split_centre(xp, centre), scale_for(xp, distance))
+
+
+def _median(xp: Any, sample: AnyArray, counted: AnyArray) -> AnyArray:
+    ordered = xp.sort(xp.where(counted, sample, np.inf), axis=0)
+    middle = ordered[xp.maximum(counted.sum(axis=0) - 1, 0) // 2, np.arange(sample.shape[1])]
+    return xp.where(xp.isfinite(middle), middle, 0)
+
+
+def apply_frame(values: AnyArray, frame: Frame) -> AnyArray:
+    """Centres and scales an (m, ..., d) array, and only then narrows it."""
+    if isinstance(values, np.ndarray) and is_concrete(frame):
+        return _apply_on_host(values, Frame(*map(np.asarray, frame)))
+    if isinstance(values, np.ndarray) and values.dtype.itemsize > working_dtype().itemsize:
+        # The frame's value is not known here, so the values go to the device in two parts.
+        high = values.astype(working_dtype())
+        low = np.where(np.isfinite(values), values, 0) - np.where(np.isfinite(high), high, 0)
+        return _apply_on_device(high, low.astype(high.dtype), frame)
+    return _apply_on_device(values, 0.0, frame)
+
+
+@host_or_device
+def _apply_on_device(xp: Any, values: AnyArray, low: AnyArray, frame: Frame) -> AnyArray:
+    centre, centre_low, scale = (xp.broadcast_to(part, values.shape) for part in frame)
+    return ((values.astype(working_dtype()) - centre) + (low - centre_low)) * scale
+
+
+def _apply_on_host(values: np.ndarray, frame: Frame) -> np.ndarray:
+    dtype = working_dtype()
+    exact = values.dtype == dtype and not frame.centre_low.any()
+    centre = frame.centre if exact else frame.centre.astype(np.float64) + frame.centre_low
+    if values.size <= _CACHED_CELLS:
+        with np.errstate(all="ignore"):
+            return ((values - centre) * frame.scale).astype(dtype, order="C", copy=False)
+    buffer = np.empty(values.size * dtype.itemsize + _ALIGNMENT, np.uint8)
+    skip = -buffer.ctypes.data % _ALIGNMENT
+    result = buffer[skip : skip + values.size * dtype.itemsize].view(dtype).reshape(values.shape)
+    step = max(1, _CACHED_CELLS * len(values) // values.size)
+    workers = min(os.cpu_count() or 1, 8, -(-values.size // (16 * _CACHED_CELLS)))
+    share = -(-len(values) // workers)
+
+    def convert(first: int) -> None:
+        with np.errstate(all="ignore"):
+            for start in range(first, min(first + share, len(values)), step):
+                rows = slice(start, min(start + step, first + share))
+                np.subtract(values[rows], centre, out=result[rows], casting="same_kind")
+                result[rows] *= frame.scale
+
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(convert, range(0, len(values), share)))
+    return result

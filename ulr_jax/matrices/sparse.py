@@ -1,0 +1,249 @@
+"""Sparse features: checked, scaled and laid out once, for any number of fits."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ulr_jax.matrices.chunks import ChunkedMatrix, cut_into_chunks, plan_chunks
+from ulr_jax.matrices.frame import Frame, scale_for, split_centre
+from ulr_jax.tracing import AnyArray, is_concrete, on_cpu, pytree, working_dtype
+
+_MAX_INDEX = 2**31 - 2**27  # Positions are int32, with room for padding.
+_TRACED_WIDTH = 8
+
+Compressed = tuple[AnyArray, AnyArray, AnyArray | None]
+"""Pointers, indices and values; no values means that all are one."""
+
+
+@pytree
+class SparseMatrix:
+    """A sparse (m, d) matrix that can pass through `jit`, and is never made dense.
+
+    Build it with `from_scipy` or `from_jax`. Outside `jit` every function also takes those
+    libraries' matrices directly, and lays them out anew on each call.
+
+    Attributes:
+        stored: The entries, in `frame`. Only columns without zeros are centred.
+        frame: The centre and scale of each column.
+        valid: False if traced input held an index out of range.
+    """
+
+    stored: ChunkedMatrix
+    frame: Frame
+    valid: AnyArray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.stored.shape
+
+    def dot(self, vector: Array) -> Array:
+        """X v."""
+        centre = self.frame.centre + self.frame.centre_low
+        return self.stored.dot(vector / self.frame.scale) + jnp.sum(centre * vector)
+
+    def transpose_dot(self, vector: Array) -> Array:
+        """Xᵀ v."""
+        centre = self.frame.centre + self.frame.centre_low
+        return self.stored.transpose_dot(vector) / self.frame.scale + centre * vector.sum()
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> "SparseMatrix":
+        """From any of SciPy's sparse formats. Repeated entries add up.
+
+        Raises:
+            ValueError: If an index is out of range or a value is not finite.
+        """
+        matrix = _checked_rows(matrix)
+        rows, columns = matrix.shape
+        count = int(matrix.indptr[-1])
+        if count == 0:
+            matrix = type(matrix)(([0.0], ([0], [0])), shape=matrix.shape)
+        values = matrix.data[: matrix.indptr[-1]]
+        shift = np.zeros(columns)
+        binary = bool(values[0] == 1 and (values == 1).all())
+        if not binary:
+            if values.dtype.itemsize > working_dtype().itemsize:
+                values, shift = _centre_before_narrowing(matrix, values)
+            with np.errstate(over="ignore"):
+                values = values.astype(working_dtype(), copy=False)
+            _check_finite(matrix, values)
+        indices = matrix.indices[: len(values)].astype(np.int32, copy=False)
+        pointers = matrix.indptr.astype(np.int32, copy=False)
+        by_rows = (pointers, indices, None if binary else values)
+        if on_cpu():
+            # XLA sorts slowly on CPU, and SciPy transposes by counting.
+            carried = np.ones(len(values), bool) if binary else values
+            flipped = type(matrix)((carried, indices, pointers), shape=matrix.shape).tocsc()
+            by_columns = (flipped.indptr, flipped.indices, None if binary else flipped.data)
+        else:
+            by_rows = jax.device_put(by_rows)
+            by_columns = _transpose(by_rows, columns)
+        plans = tuple(plan_chunks(np.diff(part[0])) for part in (by_rows, by_columns))
+        stored, centre, scale = _lay_out(by_rows, by_columns, (rows, columns), plans)
+        high, low = split_centre(np, shift + np.asarray(centre))
+        return cls(stored, Frame(high, low, np.asarray(scale)), np.True_)
+
+    @classmethod
+    def from_jax(cls, matrix: Any) -> "SparseMatrix":
+        """From a `BCOO` or `BCSR` matrix. Under a transformation, its values stay differentiable."""
+        if matrix.ndim != 2 or matrix.n_batch or matrix.n_dense:
+            raise ValueError("a JAX sparse matrix must have two sparse axes and no others")
+        matrix = matrix.to_bcoo() if hasattr(matrix, "to_bcoo") else matrix
+        if not is_concrete(matrix.data, matrix.indices):
+            return _from_traced(matrix)
+        from scipy.sparse import coo_array
+
+        values, indices = np.asarray(matrix.data), np.asarray(matrix.indices)
+        used = values != 0  # JAX pads with zeros, at indices out of range.
+        _check_range(indices[used, 0], matrix.shape[0], "row")
+        _check_range(indices[used, 1], matrix.shape[1], "column")
+        return cls.from_scipy(coo_array((values[used], tuple(indices[used].T)), matrix.shape))
+
+
+def as_sparse(X: Any) -> SparseMatrix | None:
+    """`X` as a `SparseMatrix` if it is sparse in any library's form, otherwise None."""
+    if isinstance(X, SparseMatrix):
+        return X
+    if hasattr(type(X), "tocsr"):
+        return SparseMatrix.from_scipy(X)
+    return SparseMatrix.from_jax(X) if hasattr(type(X), "nse") else None
+
+
+def _check_range(indices: np.ndarray, size: int, axis: str) -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < size:
+        bad = indices[(indices < 0) | (indices >= size)][0]
+        raise ValueError(f"sparse X has {axis} index {bad}, out of range for {size} {axis}s")
+
+
+def _checked_rows(matrix: Any) -> Any:
+    """Canonical CSR. SciPy's own conversions trust the indices, so those are checked first."""
+    if not hasattr(matrix, "tocsr"):
+        raise ValueError(f"expected a SciPy sparse matrix, got {type(matrix).__name__}")
+    if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind not in "biuf":
+        raise ValueError(
+            f"sparse X must be real, of shape (rows, features), got {matrix.dtype} {matrix.shape}"
+        )
+    if max(*matrix.shape, matrix.nnz) > _MAX_INDEX:
+        raise ValueError(f"sparse X may have at most {_MAX_INDEX:,} rows, columns and non-zeros")
+    if matrix.format == "coo":
+        _check_range(matrix.row, matrix.shape[0], "row")
+        _check_range(matrix.col, matrix.shape[1], "column")
+    elif matrix.format not in ("csr", "csc"):
+        if matrix.format == "bsr":
+            matrix.copy().check_format(full_check=True)
+        return _checked_rows(matrix.tocsr())
+    else:
+        major = int(matrix.format == "csc")
+        pointers = matrix.indptr
+        fits = len(pointers) == matrix.shape[major] + 1 and pointers[0] == 0
+        fits = fits and pointers[-1] <= min(len(matrix.indices), len(matrix.data))
+        if not fits or (np.diff(pointers) < 0).any():
+            raise ValueError("sparse X has an indptr that does not rise from 0 to its entry count")
+        axis = ("column", "row")[major]
+        _check_range(matrix.indices[: pointers[-1]], matrix.shape[1 - major], axis)
+    matrix = matrix.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _check_finite(matrix: Any, values: np.ndarray) -> None:
+    finite = np.isfinite(values)
+    if not finite.all():
+        position = finite.argmin()
+        row = np.searchsorted(matrix.indptr, position, side="right") - 1
+        raise ValueError(
+            f"sparse X holds {matrix.data[position]} at row {row}, column"
+            f" {matrix.indices[position]}; values must be finite in {working_dtype()}"
+        )
+
+
+def _centre_before_narrowing(matrix: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Takes the offset out of columns without zeros, such as dates."""
+    rows, columns = matrix.shape
+    low, middle, high = np.sort(matrix[[0, rows // 2, rows - 1]].toarray(), axis=0)
+    with np.errstate(all="ignore"):
+        far = np.isfinite(middle) & (np.abs(middle) > 16 * np.minimum(middle - low, high - middle))
+    if not (far & (low != 0) & (high != 0)).any():
+        return values, np.zeros(columns)
+    indices = matrix.indices[: len(values)]
+    shift = np.where(far & (np.bincount(indices, minlength=columns) == rows), middle, 0.0)
+    return (values - shift[indices] if shift.any() else values), shift
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _transpose(by_rows: Compressed, columns: int) -> Compressed:
+    pointers, indices, values = by_rows
+    positions = jnp.arange(len(indices), dtype=jnp.int32)
+    keys, order = lax.sort((indices, positions), num_keys=1)
+    rows = jnp.cumsum(jnp.zeros_like(positions).at[pointers[1:-1]].add(1, mode="drop"))
+    return _pointers(keys, columns), rows[order], None if values is None else values[order]
+
+
+def _pointers(sorted_indices: Array, size: int) -> Array:
+    return jnp.searchsorted(sorted_indices, jnp.arange(size + 1)).astype(jnp.int32)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _lay_out(
+    by_rows: Compressed,
+    by_columns: Compressed,
+    shape: tuple[int, int],
+    plans: tuple[tuple[int, int], ...],
+) -> tuple[ChunkedMatrix, Array, Array]:
+    rows, columns = shape
+    row_chunks = cut_into_chunks(*by_rows, columns, *plans[0])
+    column_chunks = cut_into_chunks(*by_columns, rows, *plans[1])
+    pointers, _, values = by_columns
+    if values is None:
+        ones = jnp.ones(columns, working_dtype())
+        return ChunkedMatrix(row_chunks, column_chunks), 0 * ones, ones
+
+    # The median of three entries sets each column's frame, whatever one wild row holds.
+    lengths = jnp.diff(pointers)
+    places = (0 * lengths, lengths // 2, lengths - 1)
+    a, b, c = (lax.stop_gradient(values).at[pointers[:-1] + at].get(mode="clip") for at in places)
+    low, high = jnp.minimum(a, jnp.minimum(b, c)), jnp.maximum(a, jnp.maximum(b, c))
+    middle = jnp.clip(c, jnp.minimum(a, b), jnp.maximum(a, b))
+    full = lengths == rows
+    nearer = jnp.minimum(middle - low, high - middle)
+    distance = jnp.where(
+        full & (high > low), jnp.where(nearer > 0, nearer, high - low), abs(middle)
+    )
+    # The ridge's own geometry suits sparse data, so only extreme columns are rescaled.
+    extreme = (lengths > 0) & ((distance > 4) | (distance < 2.0**-10))
+    centre = jnp.where(full, middle, 0)
+    scale = jnp.where(extreme, scale_for(jnp, distance), 1)
+
+    def framed(chunks: Any, column: Array, padding: int) -> Any:
+        shifted = (chunks.values - centre.at[column].get(mode="clip")) * scale.at[column].get(
+            mode="clip"
+        )
+        values = jnp.where(chunks.indices < padding, shifted, 0)
+        return type(chunks)(chunks.indices, values, chunks.owners, chunks.rows, chunks.slot_axis)
+
+    owners = jnp.expand_dims(column_chunks.owners, column_chunks.slot_axis)
+    stored = ChunkedMatrix(
+        framed(row_chunks, row_chunks.indices, columns), framed(column_chunks, owners, rows)
+    )
+    return stored, centre, scale
+
+
+@jax.jit
+def _from_traced(matrix: Any) -> SparseMatrix:
+    rows, columns = matrix.shape
+    inside = ((matrix.indices >= 0) & (matrix.indices < np.array([matrix.shape]))).all(axis=1)
+    valid = jnp.all(inside | (matrix.data == 0))
+    indices = jnp.where(inside[:, None], matrix.indices, np.array([matrix.shape]))
+    matrix = type(matrix)((matrix.data.astype(working_dtype()), indices), shape=matrix.shape)
+    matrix = matrix.sum_duplicates(nse=matrix.nse, remove_zeros=False)
+    row, column = matrix.indices.astype(jnp.int32).T
+    by_rows = (_pointers(row, rows), column, matrix.data)
+    plans = tuple((_TRACED_WIDTH, matrix.nse // _TRACED_WIDTH + size) for size in matrix.shape)
+    stored, centre, scale = _lay_out(by_rows, _transpose(by_rows, columns), matrix.shape, plans)
+    return SparseMatrix(stored, Frame(centre, jnp.zeros_like(centre), scale), valid)

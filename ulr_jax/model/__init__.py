@@ -1,0 +1,1 @@
+"""Fitting and prediction: options become a loss, a penalty and a solver."""

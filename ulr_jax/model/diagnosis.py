@@ -1,0 +1,121 @@
+"""Turns the statuses of concrete fits into errors and warnings that name their cause.
+
+Fits only compute whether their input is valid. The search for the bad cell happens here, and
+only after a failure.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ulr_jax.model import methods
+from ulr_jax.model.labels import encode_labels
+from ulr_jax.model.task import Prepared
+from ulr_jax.status import ADVICE, ConvergenceWarning, Status
+from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
+
+
+def report(prepared: Prepared, status: AnyArray) -> None:
+    """Raises for invalid input, and warns of fits that did not converge. Silent when traced."""
+    if not is_concrete(status):
+        return
+    status = np.asarray(status)
+    if not status.any():
+        return
+    if (status == Status.INVALID_INPUT).any() and is_concrete(prepared.arguments):
+        explain_invalid(prepared)
+    counts = {kind: int((status == kind).sum()) for kind in ADVICE}
+    findings = [
+        ("The fit" if status.size == 1 else f"{count} of {status.size} fits")
+        + f" {ADVICE[kind]} ({kind.name})."
+        for kind, count in counts.items()
+        if count
+    ]
+    if findings:
+        warnings.warn(" ".join(findings), ConvergenceWarning, stacklevel=3)
+
+
+def explain_invalid(prepared: Prepared) -> None:
+    """Raises `ValueError` at the first bad value among the caller's arguments, if there is one."""
+    arguments = prepared.arguments
+    largest = np.finfo(working_dtype()).max
+    for name in ("l1", "l2", "tol", "weights", "class_weight", "penalty_factor", "max_steps"):
+        if arguments[name] is not None:
+            values = np.asarray(arguments[name], float)
+            limit = np.inf if name in ("penalty_factor", "max_steps") else largest
+            refuse(name, values, ~((values >= 0) & (values <= limit)), "finite and not negative")
+    if arguments["offset"] is not None:
+        offset = np.asarray(arguments["offset"], float)
+        refuse("offset", offset, ~(np.abs(offset) <= largest), "finite")
+    explain_features(arguments["X"], prepared.task.structure.method, prepared.feature_names)
+    _explain_labels(arguments)
+    if np.all(prepared.task.valid) and not _all_finite(prepared.task.features):
+        raise ValueError(f"X spans too wide a range for {working_dtype()}: use jax.enable_x64")
+
+
+def _all_finite(features: Any) -> bool:
+    return bool(np.isfinite(getattr(features, "values", 0.0)).all())
+
+
+def explain_features(X: Any, method: str | None, names: tuple[str, ...] | None) -> None:
+    """Raises `ValueError` at the first bad cell of what `read_features` returned."""
+    if method in methods.POINT_METHODS:
+        values = np.asarray(methods.point_estimate(X, method))
+        rule = f"finite, with a reading in every cell for method={method!r}"
+        refuse("X", values, ~np.isfinite(values), rule, names)
+    elif hasattr(X, "dtype"):
+        values = np.asarray(X)
+        rule = "finite; to treat NaN as missing, pass Gaussian(X, 0)"
+        refuse("X", values, ~np.isfinite(values), rule, names)
+
+
+def refuse(
+    name: str, values: np.ndarray, bad: np.ndarray, rule: str, names: tuple[str, ...] | None = None
+) -> None:
+    """Raises `ValueError` naming the first place where `bad` holds."""
+    if not bad.any():
+        return
+    index = np.unravel_index(bad.argmax(), bad.shape)
+    places = (
+        [
+            f"row {index[0]}"
+            if bad.ndim > 1 or name in ("y", "weights", "offset")
+            else f"position {index[0]}"
+        ]
+        if index
+        else []
+    )
+    if bad.ndim > 1:
+        places.append(f"column {index[1]}" + (f" ({names[index[1]]!r})" if names else ""))
+    where = f" at {', '.join(places)}" if places else ""
+    raise ValueError(f"{name} holds {values[index]}{where}; it must be {rule}")
+
+
+def _explain_labels(arguments: dict[str, Any]) -> None:
+    y, count = np.asarray(arguments["y"]), arguments["num_classes"]
+    classes = None if arguments["classes"] is None else np.asarray(arguments["classes"])
+    refuse("y", y, ~np.isfinite(y), "finite")
+    if count is not None:
+        refuse("y", y, ~np.isin(y, np.arange(count)), f"an integer from 0 to {count - 1}")
+    elif classes is not None:
+        if classes[0] == classes[1]:
+            raise ValueError(f"classes must be two different labels, got {classes.tolist()}")
+        refuse("y", y, ~np.isin(y, classes), f"one of classes={tuple(classes.tolist())}")
+    targets, _, valid = encode_labels(np, y, classes, count)
+    distinct = np.unique(y)
+    if not valid and len(distinct) > 2:
+        shown = ", ".join(map(str, distinct[:5])) + (", ..." if len(distinct) > 5 else "")
+        raise ValueError(
+            f"y has {len(distinct)} distinct values ({shown}): binary labels take two values or"
+            " lie in [0, 1]. For K classes numbered from 0, pass num_classes=K"
+        )
+    weights = np.ones(len(y)) if arguments["weights"] is None else np.asarray(arguments["weights"])
+    if not weights.any():
+        raise ValueError("weights are all zero")
+    if y.ndim == 1:
+        shares = (targets if count else np.stack([1 - targets, targets])) @ weights
+        if arguments["class_weight"] is not None:
+            shares = shares * np.asarray(arguments["class_weight"])
+        if np.count_nonzero(shares) < 2:
+            raise ValueError("y has only one class among the rows with weight; a fit needs two")

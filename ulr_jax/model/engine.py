@@ -1,0 +1,261 @@
+"""One member of a batch, from its row weights to its solution.
+
+A fold, a bootstrap draw and a single fit are all the same thing: row weights over a shared
+`Task`. Callers `vmap` these functions over the weights, and scan them over penalties.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ulr_jax.losses.datafit import AutodiffCurvature, Datafit
+from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.matrices.frame import spread_fractions
+from ulr_jax.model import methods
+from ulr_jax.model.solver_choice import run_solver, stepper_for
+from ulr_jax.model.task import Task
+from ulr_jax.solvers.descent import Stepper
+from ulr_jax.solvers.implicit import attach_derivative
+from ulr_jax.solvers.problem import Problem, Solution, Start
+from ulr_jax.status import Status
+from ulr_jax.tracing import AnyArray, map_in_blocks, on_cpu
+
+_PILOT_ROWS_PER_PARAMETER = 200
+# Heavy tails lift a column's mean square far above the curvature near the optimum.
+_LARGEST_MEAN_SQUARE = 16.0
+
+
+class Member(NamedTuple):
+    """What one fit has learned from its own rows, before any penalty is chosen."""
+
+    datafit: Datafit
+    learned: Any
+    variance: Array | None
+    """Of each column in the task's frame, exactly 0 if constant; None where nothing needs it."""
+    mean_square: Array | None
+
+
+def row_counts(task: Task) -> Array:
+    ones = jnp.ones(task.shape[0], task.targets.dtype)
+    return ones if task.weights is None else task.weights
+
+
+def build_member(task: Task, counts: Array | None = None) -> Member:
+    """The member that trains on rows with these counts; by default, on the task's own."""
+    structure = task.structure
+    # The frame's centre already zeroes a dense column that is constant over all rows.
+    measure = counts is not None or structure.standardize
+    measure |= not isinstance(task.features, DenseMatrix)
+    counts = row_counts(task) if counts is None else counts
+    learned = methods.learn(task, counts)
+    shares = _normalised(counts)
+    targets, weights = _weigh_classes(task, shares)
+    softmax = structure.outcome == "softmax"
+    datafit = methods.make_datafit(
+        task.features, learned, structure.method, softmax, targets, weights, task.offset
+    )
+    if not measure:
+        return Member(datafit, learned, None, None)
+    _, mean, mean_square = datafit.moments(shares)
+    variance = mean_square - mean * mean
+    constant = variance <= 64 * jnp.finfo(mean.dtype).eps * mean_square
+    return Member(datafit, learned, jnp.where(constant, 0, variance), mean_square)
+
+
+def _normalised(weights: Array) -> Array:
+    total = weights.sum()
+    return weights / jnp.where(total > 0, total, 1)
+
+
+def _weigh_classes(task: Task, shares: Array) -> tuple[Array, Array]:
+    """Targets and row weights, with the class weights folded in."""
+    targets, class_weight = task.targets, task.class_weight
+    if class_weight is None and not task.structure.balanced:
+        return targets, shares
+    membership = targets if targets.ndim == 2 else jnp.stack([1 - targets, targets])
+    if class_weight is None:
+        totals = jnp.sum(membership * shares[None, :], axis=1)
+        class_weight = 1 / jnp.where(totals > 0, totals, 1)
+    factor = jnp.sum(membership * class_weight[:, None], axis=0)
+    if targets.ndim == 1:
+        # A probability label is part of a row in each class. Whole labels must stay exact.
+        reweighted = targets * class_weight[1] / jnp.where(factor > 0, factor, 1)
+        targets = jnp.where(targets == 1, 1, reweighted)
+    return targets, _normalised(shares * factor)
+
+
+def pose(task: Task, member: Member, l1: AnyArray, l2: AnyArray) -> tuple[Problem, Array, Array]:
+    """One problem in the task's frame, its cold start, and whether it is valid."""
+    datafit, structure = member.datafit, task.structure
+    shares = datafit.class_shares()
+    initial = datafit.null_params(lax.stop_gradient(shares))
+    unit, varies = task.frame.scale, jnp.asarray(True)
+    if member.variance is not None:
+        varies = member.variance != 0
+        if structure.standardize:
+            unit = jnp.sqrt(jnp.where(varies, member.variance, 1))
+    factor = 1.0 if task.penalty_factor is None else task.penalty_factor
+    included = factor < jnp.inf
+    factor = jnp.where(included, factor, 0)
+
+    def per_parameter(per_feature: AnyArray, intercept: float | bool) -> Array:
+        features = jnp.broadcast_to(per_feature, initial[..., :-1].shape)
+        return jnp.concatenate([features, jnp.full((*initial.shape[:-1], 1), intercept)], axis=-1)
+
+    def strength(scalar: AnyArray, power: int) -> Array:
+        # Extreme units could overflow a strength, or round it away and leave none.
+        limit = jnp.finfo(initial.dtype).max ** 0.6
+        wanted = per_parameter(scalar * factor, 0.0)
+        value = (
+            wanted
+            * per_parameter(jnp.clip(unit, limit ** (-1 / power), limit ** (1 / power)), 0.0)
+            ** power
+        )
+        return jnp.minimum(value, limit).astype(initial.dtype)
+
+    mean_square = _LARGEST_MEAN_SQUARE if member.mean_square is None else member.mean_square
+    problem = Problem(
+        loss=AutodiffCurvature(datafit) if structure.curvature == "autodiff" else datafit,
+        l1=strength(l1, 1) if structure.has_l1 else None,
+        l2=strength(l2, 2),
+        free=per_parameter(included, True) & per_parameter(varies, True),
+        curvature_bound=per_parameter(jnp.clip(mean_square, 1e-12, _LARGEST_MEAN_SQUARE), 1.0) / 4,
+        may_diverge=False,
+    )
+    may_diverge = problem.unpenalised[..., :-1].any() | (shares == 0).any()
+    problem = dataclasses.replace(problem, may_diverge=may_diverge)
+    return problem, initial, task.valid & ((shares > 0).sum() > 1)
+
+
+def _stepper(task: Task, parameters: int) -> Stepper:
+    return stepper_for(task.structure, *task.shape, parameters)
+
+
+def for_each_target(
+    task: Task, member: Member, function: Callable[[Task, Member, Any], Any], extra: Any = None
+) -> Any:
+    """`function(task, member, extra)`, mapped over targets if each has a model of its own."""
+    if not task.structure.separate_targets:
+        return function(task, member, extra)
+    datafit = member.datafit
+
+    def stacked(array: Array | None) -> Array | None:
+        return array if array is not None and array.ndim == 2 else None
+
+    def one(inputs: tuple[Any, ...]) -> Any:
+        targets, offset, factor, extra = inputs
+        offset = datafit.offset if offset is None else offset
+        factor = task.penalty_factor if factor is None else factor
+        own = member._replace(datafit=dataclasses.replace(datafit, targets=targets, offset=offset))
+        return function(dataclasses.replace(task, penalty_factor=factor), own, extra)
+
+    inputs = (datafit.targets, stacked(datafit.offset), stacked(task.penalty_factor), extra)
+    return map_in_blocks(one, inputs, members_per_block(task, targets=1))
+
+
+def solve(
+    task: Task,
+    member: Member,
+    l1: AnyArray,
+    l2: AnyArray,
+    start: Start | None = None,
+    *,
+    exact_memory: bool = False,
+) -> Solution:
+    """The member's optimum in the task's frame, differentiable by everything that defines it."""
+
+    def solve_one(task: Task, member: Member, start: Start | None) -> Solution:
+        problem, initial, valid = pose(task, member, l1, l2)
+        constants = lax.stop_gradient((problem, initial, task.limits, start, valid))
+        stepper = _stepper(task, initial.size)
+        solution = run_solver(task.structure, stepper, *constants, exact_memory)
+        params = attach_derivative(solution.params, problem, task.structure.direct)
+        if params.ndim == 2:
+            # Softmax ignores a shift common to all classes; only a penalty settles it.
+            shiftless = problem.unpenalised.all(axis=0, keepdims=True)
+            params -= jnp.where(shiftless, params.mean(axis=0, keepdims=True), 0)
+        # One class gives its base rate; other invalid input must not pass for a model.
+        spoiled = (solution.status == Status.INVALID_INPUT) & (valid | ~task.valid)
+        return solution._replace(params=jnp.where(spoiled, jnp.nan, params))
+
+    return for_each_target(task, member, solve_one, start)
+
+
+def logits(task: Task, member: Member, params: Array) -> Array:
+    """The member's predictions for all rows, held-out ones too: (m,), or (K, m)."""
+    return for_each_target(task, member, lambda _, own, params: own.datafit.logits(params), params)
+
+
+def start_from(solution: Solution, *, borrowed: bool = False, bounded: AnyArray = False) -> Start:
+    converged = solution.status == Status.CONVERGED
+    start = Start(solution.params, solution.memory, converged, converged & bounded, borrowed)
+    return lax.stop_gradient(start)
+
+
+def cold_start(task: Task) -> Start:
+    """A start that no solver will use, to begin a scan with."""
+    stack, size = task.targets.shape[:-1], task.shape[1] + 1
+    params = jnp.zeros((*stack, size), task.targets.dtype)
+    if task.structure.separate_targets:
+        unusable = jnp.zeros(stack, bool)
+        return Start(params, jax.vmap(_stepper(task, size).blank)(params), unusable, unusable)
+    return Start(params, _stepper(task, params.size).blank(params), np.False_, np.False_)
+
+
+def warm_starts_are_safe(task: Task, member_is_convex: bool) -> bool:
+    """Whether fits end at the same point from any start."""
+    return member_is_convex and task.early_stopping is None
+
+
+def pilot_rows(task: Task) -> np.ndarray | None:
+    """An evenly spread sample that can stand in for tall dense data; None if none pays."""
+    rows, size = task.shape[0], _parameters(task)
+    count = max(4096, min(_PILOT_ROWS_PER_PARAMETER * size, rows // 16))
+    plain = isinstance(task.features, DenseMatrix) and task.structure.direct
+    if not plain or rows < 8 * count or count < 30 * size:
+        return None
+    return (spread_fractions(count) * rows).astype(np.int32)
+
+
+def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
+    """A start and its curvature, from one fit to all rows or to a sample of them.
+
+    Args:
+        borrowed: Whether the fits that use it train on only some of the task's rows.
+    """
+    task, rows = lax.stop_gradient(task), pilot_rows(task)
+    if rows is not None:
+        targets, weights, offset = jax.tree.map(
+            lambda array: array[..., rows], (task.targets, task.weights, task.offset)
+        )
+        features = DenseMatrix(task.features.values[rows])
+        task = dataclasses.replace(
+            task, features=features, targets=targets, weights=weights, offset=offset
+        )
+    solution = solve(task, build_member(task), *lax.stop_gradient((l1, l2)), exact_memory=True)
+    # If some of the rows have a finite optimum and full rank, then so have all of them.
+    return start_from(solution, borrowed=borrowed, bounded=solution.full_rank & (not borrowed))
+
+
+def _parameters(task: Task) -> int:
+    classes = len(task.targets) if task.structure.outcome == "softmax" else 1
+    return classes * (task.shape[1] + 1)
+
+
+def members_per_block(task: Task, targets: int | None = None) -> int:
+    """How many fits to hold at once: enough for wide products, in bounded memory."""
+    (rows, columns), size = task.shape, _parameters(task)
+    targets = task.targets.size // rows if targets is None else targets
+    cells = targets * (4 * rows + 12 * columns)
+    if task.structure.direct:
+        cells += targets * (4 * size * (columns + 1) + min(rows, 4096) * columns // 4)
+    if task.structure.method not in (None, *methods.POINT_METHODS):
+        cells += 4 * rows * columns * columns
+    if not on_cpu():
+        return max(1, 2**30 // cells)
+    return max(1, min(2**26 // cells, max(32, 2**21 // cells)))

@@ -1,0 +1,92 @@
+"""`fit`."""
+
+from typing import Any
+
+import jax
+
+from ulr_jax.model import engine
+from ulr_jax.model.diagnosis import report
+from ulr_jax.model.model import Model, assemble, estimates
+from ulr_jax.model.task import DEFAULT_MAX_STEPS, Task, prepare
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    l1: Any = 0.0,
+    l2: Any = 0.0,
+    weights: Any = None,
+    standardize: bool = False,
+    classes: Any = None,
+    num_classes: int | None = None,
+    multiclass: str = "softmax",
+    class_weight: Any = None,
+    penalty_factor: Any = None,
+    offset: Any = None,
+    method: str | None = None,
+    solver: str = "auto",
+    curvature: str = "analytic",
+    early_stopping: Any = None,
+    tol: Any = None,
+    max_steps: Any = DEFAULT_MAX_STEPS,
+    key: jax.Array | None = None,
+) -> Model:
+    """Minimises the weighted mean logistic loss + l1 · ‖β‖₁ + (l2 / 2) · ‖β‖².
+
+    The intercept is never penalised. The fit can be jitted, vmapped and differentiated; numbers
+    and arrays are traced, while names, flags and `num_classes` are static.
+
+    Args:
+        X: (m, d) features: an array, a data frame, a sparse matrix or uncertain features.
+        y: (m,) labels: booleans, probabilities in [0, 1], or two numbers of which the larger is
+            positive. With shape (m, T), T binary targets, each with its own model.
+        l1: The lasso strength.
+        l2: The ridge strength. scikit-learn's C is 1 / (total weight · strength).
+        weights: (m,) counts: a weight of 2 is the row twice.
+        standardize: Penalise the coefficients of features scaled by their weighted sd. Results
+            stay in the caller's units.
+        classes: (negative, positive), to say outright which label is which.
+        num_classes: K, for labels 0..K−1.
+        multiclass: "softmax" (joint), or one against the rest: "vote" or "normalized".
+        class_weight: One weight for each class in order, or "balanced".
+        penalty_factor: (d,) or (K, d) multipliers of both penalties; `inf` leaves a feature out.
+        offset: (m,) or (m, K), added to the logits.
+        method: How to use uncertain features.
+        solver: "auto", "newton", "newton-cg", "proximal-newton", "interior-point" or "lbfgs".
+        curvature: "autodiff" takes second derivatives from JAX instead of their closed form.
+        early_stopping: True or an `EarlyStopping`, for Komarek's rules with "newton-cg".
+        tol: The fit ends when a Newton step would lower the objective by under tol² of its
+            value. By default 1e-4 in float32 and 1e-8 in float64.
+        max_steps: The most trial points to evaluate.
+        key: A random key, for methods that draw samples.
+
+    Returns:
+        A `Model`.
+
+    Raises:
+        ValueError: For a wrong shape or option; on concrete arrays, also for bad values. Under a
+            transformation those give the status `INVALID_INPUT` instead.
+
+    Warns:
+        ConvergenceWarning: If a fit on concrete arrays does not converge.
+
+    Example:
+        >>> model = fit([[0], [0], [1], [1]], [0, 1, 0, 1], weights=[30, 10, 10, 30])
+        >>> round(float(model.coef[0]), 3), model.status
+        (2.197, <Status.CONVERGED: 0>)
+    """
+    prepared = prepare(**locals())
+    model = assemble(prepared, fit_task(prepared.task))
+    report(prepared, model.status)
+    return model
+
+
+@jax.jit
+def fit_task(task: Task) -> dict[str, Any]:
+    """The estimates from one fit to all of a task's rows."""
+    member = engine.build_member(task)
+    start = None
+    if engine.pilot_rows(task) is not None and member.datafit.convex:
+        start = engine.pilot(task, task.l1, task.l2, borrowed=False)
+    return estimates(task, member, engine.solve(task, member, task.l1, task.l2, start))

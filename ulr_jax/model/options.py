@@ -1,0 +1,74 @@
+"""The options that `fit` and everything built on it accept."""
+
+import dataclasses
+from typing import Any, TypedDict
+
+from ulr_jax.tracing import is_concrete
+
+SOLVERS = ("auto", "newton", "newton-cg", "proximal-newton", "interior-point", "lbfgs")
+L1_SOLVERS = ("proximal-newton", "interior-point")
+MULTICLASS = ("softmax", "vote", "normalized")
+CURVATURES = ("analytic", "autodiff")
+
+
+class FitOptions(TypedDict, total=False):
+    """`fit`'s keywords, as the functions that repeat a fit pass them on."""
+
+    l1: Any
+    l2: Any
+    weights: Any
+    standardize: bool
+    classes: Any
+    num_classes: int | None
+    multiclass: str
+    class_weight: Any
+    penalty_factor: Any
+    offset: Any
+    method: str | None
+    solver: str
+    curvature: str
+    early_stopping: Any
+    tol: Any
+    max_steps: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Structure:
+    """The options that shape the compiled program.
+
+    Attributes:
+        outcome: "binary", "multilabel", or one of `MULTICLASS`.
+        method: How uncertain features are used; None for exact ones.
+        solver: One of `SOLVERS`, never "auto".
+        direct: Whether Newton systems are solved by Cholesky, or else by CG.
+        has_l1: False if `l1` is known to be zero.
+        balanced: Whether each fit weights its classes equally.
+    """
+
+    outcome: str
+    method: str | None
+    solver: str
+    direct: bool
+    has_l1: bool
+    standardize: bool
+    curvature: str
+    balanced: bool
+
+    @property
+    def separate_targets(self) -> bool:
+        """Whether the model is a stack of independent binary ones."""
+        return self.outcome in ("multilabel", "vote", "normalized")
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise ValueError(f"{name} must be one of {choices}, got {value!r}")
+
+
+def check_count(name: str, value: Any, least: int) -> int:
+    """A count that sets a shape, and so cannot be traced."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not is_concrete(value):
+        raise ValueError(f"{name} must be a static integer, got {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return int(value)

@@ -1,0 +1,129 @@
+"""Predictions from a fitted model."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ulr_jax.matrices.frame import Frame
+from ulr_jax.model import methods
+from ulr_jax.model.diagnosis import explain_features, refuse
+from ulr_jax.model.model import Model
+from ulr_jax.model.options import Structure
+from ulr_jax.model.task import shaped
+from ulr_jax.tracing import AnyArray, is_concrete
+
+
+def predict_logit(model: Model, X: Any, *, offset: Any = None) -> Array:
+    """The log odds of the positive class, (m,); or each class's or target's score, (m, K).
+
+    Args:
+        model: One fitted model. For a batch of them, use `jax.vmap`.
+        X: Features of the kind that the model was fitted to. Named columns are matched by name.
+        offset: (m,) or (m, K); needed if the fit had one.
+    """
+    return _predict(model, X, offset, "logit")
+
+
+def predict_proba(model: Model, X: Any, *, offset: Any = None) -> Array:
+    """The probability of the positive class, (m,); or of each class or target, (m, K).
+
+    Under `multiclass="vote"`, each class's probability against the rest is divided by their sum.
+    """
+    return _predict(model, X, offset, "probability")
+
+
+def predict(model: Model, X: Any, *, offset: Any = None) -> AnyArray:
+    """The likeliest label of each row, in the caller's own values. A logit of 0 is negative."""
+    index = _predict(model, X, offset, "class")
+    if is_concrete(index, model.classes):
+        return np.asarray(model.classes)[np.asarray(index)]
+    return jnp.asarray(model.classes)[index]
+
+
+def log_probabilities(logits: Array, outcome: str) -> Array:
+    """For (K, m) logits of K exclusive classes."""
+    return jax.nn.log_softmax(jax.nn.log_sigmoid(logits) if outcome == "vote" else logits, axis=0)
+
+
+def match_columns(model: Model, X: Any) -> Any:
+    """`X` as `read_features` gives it, with the model's columns in the model's order."""
+    names, wanted = methods.feature_names(X), model.feature_names
+    if names is not None and wanted is not None and names != wanted:
+        missing = [name for name in wanted if name not in names]
+        if missing:
+            raise ValueError(f"X lacks the model's columns {missing}")
+        X = X[list(wanted)]
+    X = methods.read_features(X)
+    width, expected = methods.shape_of(X)[1], model.coef.shape[-1]
+    if width != expected:
+        raise ValueError(f"X has {width} features, but the model was fitted to {expected}")
+    return X
+
+
+def _predict(model: Model, X: Any, offset: Any, output: str) -> Array:
+    structure = model.structure
+    if model.coef.ndim != 1 + (structure.outcome != "binary"):
+        raise ValueError("this is a batch of models: predict with jax.vmap over it")
+    if model.has_offset and offset is None:
+        raise ValueError("the model was fitted with an offset: pass offset=, or zeros for none")
+    X = match_columns(model, X)
+    methods.check_predictable(X, structure.method)
+    rows = methods.shape_of(X)[0]
+    offset = shaped("offset", offset, [(rows,), (rows, *model.coef.shape[:-1])])
+    features, frame, usable = methods.condition(X, None, structure.method, model.frame)
+    fitted = (model.coef, model.centred_intercept, model.frame, model.population)
+    result, finite = _compute(fitted, features, frame, usable, offset, structure, output)
+    if is_concrete(finite, X, offset) and not finite:
+        explain_features(X, structure.method, model.feature_names)
+        if offset is not None:
+            refuse("offset", np.asarray(offset), ~np.isfinite(offset), "finite")
+        if not np.isfinite(model.coef).all():
+            raise ValueError("the model has no coefficients: its fit had invalid input")
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=(5, 6))
+def _compute(
+    fitted: tuple[Array, Array, Frame, Any],
+    features: Any,
+    frame: Frame,
+    usable: AnyArray,
+    offset: Array | None,
+    structure: Structure,
+    output: str,
+) -> tuple[Array, Array]:
+    coef, intercept, own, population = fitted
+    # Sparse features come in a frame of their own.
+    moved = (frame.centre - own.centre) + (frame.centre_low - own.centre_low)
+    intercept += jnp.sum(coef * jnp.broadcast_to(moved, coef.shape), axis=-1)
+    scaled = coef / jnp.broadcast_to(frame.scale, coef.shape)
+    params = jnp.concatenate([scaled, intercept[..., None]], axis=-1)
+    unused = jnp.zeros(0, coef.dtype)
+
+    def score(params: Array, offset: Array | None) -> Array:
+        softmax = structure.outcome == "softmax"
+        return methods.make_datafit(
+            features, population, structure.method, softmax, unused, unused, offset
+        ).logits(params)
+
+    offset = None if offset is None else offset.T.astype(coef.dtype)
+    if structure.separate_targets:
+        axes = (0, 0 if offset is not None and offset.ndim == 2 else None)
+        logits = jax.vmap(score, axes)(params, offset)
+    else:
+        logits = score(params, offset)
+    logits = jnp.where(usable, logits, jnp.nan)
+    exclusive = structure.outcome not in ("binary", "multilabel")
+    if output == "logit":
+        result = logits
+    elif output == "class":
+        result = logits.argmax(axis=0) if exclusive else (logits > 0).astype(jnp.int32)
+    elif exclusive:
+        result = jnp.exp(log_probabilities(logits, structure.outcome))
+    else:
+        result = jax.nn.sigmoid(logits)
+    return result.T, jnp.isfinite(logits).all()

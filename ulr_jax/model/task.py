@@ -1,0 +1,229 @@
+"""Turns a caller's arguments into a `Task`: checked, centred and ready to trace."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ulr_jax.matrices.chunks import ChunkedMatrix
+from ulr_jax.matrices.frame import Frame
+from ulr_jax.model import methods
+from ulr_jax.model.labels import encode_labels
+from ulr_jax.model.options import (
+    CURVATURES,
+    L1_SOLVERS,
+    MULTICLASS,
+    SOLVERS,
+    Structure,
+    check_choice,
+    check_count,
+)
+from ulr_jax.model.solver_choice import choose_solver
+from ulr_jax.solvers.problem import Limits, default_tolerance
+from ulr_jax.tracing import (
+    AnyArray,
+    as_array,
+    host_or_device,
+    is_concrete,
+    pytree,
+    static,
+    working_dtype,
+)
+
+DEFAULT_MAX_STEPS = 300
+MAX_CLASSES = 100_000
+
+
+@pytree
+class Task:
+    """Everything that the fits over one data set share.
+
+    Attributes:
+        features: In `frame`: a `Matrix`, or uncertain features.
+        targets: In [0, 1]: (m,), or (K, m).
+        weights: Counts, (m,); None for all ones.
+        offset: None, (m,) or the shape of `targets`.
+        l1, l2: Scalars, or vectors where the caller allows them.
+        penalty_factor: None, (d,) or (K, d).
+        class_weight: None, (2,) or (K,).
+        valid: False if labels, weights or settings are bad.
+    """
+
+    features: Any
+    targets: AnyArray
+    weights: AnyArray | None
+    offset: AnyArray | None
+    frame: Frame
+    l1: AnyArray
+    l2: AnyArray
+    penalty_factor: AnyArray | None
+    class_weight: AnyArray | None
+    limits: Limits
+    early_stopping: Any
+    key: AnyArray | None
+    valid: AnyArray
+    structure: Structure = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.targets.shape[-1], self.frame.scale.shape[-1]
+
+
+class Prepared(NamedTuple):
+    """A task, and what stays outside the compiled program."""
+
+    task: Task
+    classes: AnyArray
+    feature_names: tuple[str, ...] | None
+    arguments: dict[str, Any]
+    """The caller's own arrays, from which to explain an invalid fit."""
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    *,
+    l1: Any = 0.0,
+    l2: Any = 0.0,
+    weights: Any = None,
+    standardize: bool = False,
+    classes: Any = None,
+    num_classes: int | None = None,
+    multiclass: str = "softmax",
+    class_weight: Any = None,
+    penalty_factor: Any = None,
+    offset: Any = None,
+    method: str | None = None,
+    solver: str = "auto",
+    curvature: str = "analytic",
+    early_stopping: Any = None,
+    tol: Any = None,
+    max_steps: Any = DEFAULT_MAX_STEPS,
+    key: AnyArray | None = None,
+    penalty_grid: bool = False,
+) -> Prepared:
+    """Checks shapes and options; `fit` documents them. `penalty_grid` allows vector penalties."""
+    check_choice("solver", solver, SOLVERS)
+    check_choice("multiclass", multiclass, MULTICLASS)
+    check_choice("curvature", curvature, CURVATURES)
+    if not isinstance(standardize, bool | np.bool_):
+        raise ValueError(f"standardize must be a static True or False, got {standardize!r}")
+    names = methods.feature_names(X)
+    X = methods.read_features(X)
+    rows, columns = methods.shape_of(X)
+    method = methods.resolve_method(X, method)
+
+    if rows == 0:
+        raise ValueError("X has no rows")
+    y = _labels(y, rows, num_classes)
+    if num_classes is not None:
+        num_classes = check_count("num_classes", num_classes, 2)
+        if classes is not None or num_classes > MAX_CLASSES:
+            raise ValueError(f"num_classes must be at most {MAX_CLASSES:,}, and excludes classes")
+    outcome = multiclass if num_classes else "multilabel" if y.ndim == 2 else "binary"
+    stack = (num_classes,) if num_classes else y.shape[1:]
+    balanced = isinstance(class_weight, str)
+    if balanced:
+        check_choice("class_weight", class_weight, ("balanced",))
+    if class_weight is not None and outcome == "multilabel":
+        raise ValueError("class_weight needs one label for each row, not several")
+    if isinstance(class_weight, dict):
+        raise ValueError("class_weight must be 'balanced' or one weight per class, in their order")
+
+    grid = [(), (None,)] if penalty_grid else [()]
+    arguments = {
+        "l1": shaped("l1", l1, grid),
+        "l2": shaped("l2", l2, grid),
+        "tol": shaped("tol", default_tolerance(working_dtype()) if tol is None else tol, [()]),
+        "max_steps": shaped("max_steps", max_steps, [()]),
+        "weights": shaped("weights", weights, [(rows,)]),
+        "penalty_factor": shaped("penalty_factor", penalty_factor, [(columns,), (*stack, columns)]),
+        "class_weight": shaped("class_weight", None if balanced else class_weight, [stack or (2,)]),
+        "offset": shaped("offset", offset, [(rows,), (rows, *stack)]),
+    }
+    classes = shaped("classes", classes, [(2,)])
+    # Labels and settings go their own ways, so that one traced number leaves NumPy labels whole.
+    encoded = host_or_device_labels(y, classes, num_classes=num_classes)
+    numbers, valid = _narrow(arguments, encoded.valid)
+
+    known_l1 = is_concrete(arguments["l1"])
+    has_l1 = not known_l1 or bool(np.any(np.asarray(arguments["l1"]) != 0))
+    if early_stopping is not None and early_stopping is not False:
+        check_choice("solver, with early_stopping,", solver, ("auto", "newton-cg"))
+        solver = "newton-cg"
+    if has_l1 and solver not in ("auto", *L1_SOLVERS):
+        if known_l1:
+            raise ValueError(f"solver={solver!r} needs l1=0; for L1, use one of {L1_SOLVERS}")
+        has_l1, valid = False, valid & (numbers["l1"] == 0).all()
+
+    features, frame, usable = methods.condition(X, arguments["weights"], method)
+    parameters = (columns + 1) * (num_classes if outcome == "softmax" and num_classes else 1)
+    sparse = isinstance(features, ChunkedMatrix)
+    solver, direct = choose_solver(solver, has_l1, rows, parameters, sparse)
+    structure = Structure(
+        outcome,
+        method,
+        solver,
+        direct,
+        solver in L1_SOLVERS,
+        bool(standardize),
+        curvature,
+        balanced,
+    )
+    task = Task(
+        features=features,
+        targets=encoded.targets,
+        weights=numbers["weights"],
+        offset=None if offset is None else numbers["offset"].T,
+        frame=frame,
+        l1=numbers["l1"],
+        l2=numbers["l2"],
+        penalty_factor=numbers["penalty_factor"],
+        class_weight=numbers["class_weight"],
+        limits=Limits(numbers["tol"], numbers["max_steps"]),
+        early_stopping=None,
+        key=key,
+        valid=valid & usable,
+        structure=structure,
+    )
+    arguments |= {"X": X, "y": y, "classes": classes, "num_classes": num_classes}
+    return Prepared(task, encoded.classes, names, arguments)
+
+
+host_or_device_labels = host_or_device(encode_labels)
+
+
+def shaped(name: str, value: Any, shapes: list[tuple[int | None, ...]]) -> AnyArray:
+    """`value` as an array of one of `shapes`, in which None is any length but 0. None stays."""
+    if value is None:
+        if name in ("l1", "l2", "max_steps"):
+            raise ValueError(f"{name} must be a number, got None")
+        return None
+    array = as_array(value, name)
+    if array.shape in shapes or ((None,) in shapes and array.ndim == 1 and array.size):
+        return array
+    expected = " or ".join(dict.fromkeys(str(shape).replace("None", "n") for shape in shapes))
+    raise ValueError(f"{name} must have shape {expected}, got {array.shape}")
+
+
+def _labels(y: Any, rows: int, num_classes: int | None) -> AnyArray:
+    try:
+        y = as_array(y, "y")
+    except ValueError as error:
+        raise ValueError(f"{error}. For text labels, use ulr_jax.sklearn or encode them") from None
+    several = y.ndim == 2 and y.shape[1] > 1 and num_classes is None
+    if y.shape[:1] != (rows,) or not (y.ndim == 1 or several):
+        raise ValueError(f"y must have shape ({rows},), one label per row of X, got {y.shape}")
+    return y
+
+
+@host_or_device
+def _narrow(xp: Any, arguments: dict[str, Any], valid: AnyArray) -> tuple[dict[str, Any], AnyArray]:
+    """The numbers in the working precision, and whether all are in range."""
+    dtype, numbers = working_dtype(), dict(arguments)
+    for name, value in arguments.items():
+        if value is not None:
+            numbers[name] = value = value.astype(dtype)
+            low, high = (value.min(), value.max()) if value.ndim else (value, value)
+            valid &= low > -np.inf if name == "offset" else low >= 0
+            valid &= name in ("penalty_factor", "max_steps") or high < np.inf
+    return numbers, valid

@@ -1,0 +1,1 @@
+"""Optimisers, blind to how features are stored and to their uncertainty."""

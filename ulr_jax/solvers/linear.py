@@ -1,0 +1,153 @@
+"""The two ways to solve a Newton system: Cholesky and preconditioned conjugate gradients."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ulr_jax.losses.datafit import Moments
+from ulr_jax.tracing import AnyArray, matmul
+
+Operator = Callable[[Array], Array]
+
+
+class Factor(NamedTuple):
+    """L Lᵀ = S H S + damping · I, where the diagonal matrix S gives S H S a unit diagonal."""
+
+    lower: Array
+    scale: Array
+    damping: Array
+    full_rank: Array
+
+    def solve(self, right: Array) -> Array:
+        half = _solve_lower(self.lower, (self.scale * right)[:, None], transpose=False)
+        return self.scale * _solve_lower(self.lower, half, transpose=True)[:, 0]
+
+    def inverse(self) -> Array:
+        half = _solve_lower(self.lower, jnp.diag(self.scale), transpose=False)
+        return matmul(half.T, half)
+
+
+def _solve_lower(lower: Array, right: Array, transpose: bool) -> Array:
+    return lax.linalg.triangular_solve(
+        lower, right, left_side=True, lower=True, transpose_a=transpose
+    )
+
+
+def least_damping(dtype: jnp.dtype) -> float:
+    return 8 * float(jnp.finfo(dtype).eps)
+
+
+def factor_once(hessian: Array, free: Array, damping: AnyArray) -> Factor:
+    """Factors the free rows and columns. The factor is NaN if they are not positive definite."""
+    diagonal = jnp.abs(jnp.diagonal(hessian))
+    curved = free & (diagonal > jnp.finfo(hessian.dtype).tiny ** 0.9)
+    scale = jnp.where(curved, lax.rsqrt(jnp.where(curved, diagonal, 1)), 0)
+    scaled = scale[:, None] * hessian * scale[None, :] + jnp.diag(jnp.where(curved, damping, 1))
+    lower = lax.linalg.cholesky(scaled, symmetrize_input=False)
+    full_rank = jnp.all((curved == free) & (jnp.square(jnp.diagonal(lower)) > 30 * damping))
+    return Factor(lower, scale, damping, full_rank)
+
+
+def factor(hessian: Array, free: Array) -> Factor:
+    """Factors the free rows and columns, damped just enough to be positive definite."""
+
+    def failed(attempt: Factor) -> Array:
+        return jnp.isnan(attempt.lower[-1, -1]) & (attempt.damping < 1e12)
+
+    def retry(attempt: Factor) -> Factor:
+        growth = jnp.where(attempt.damping < 1e-3, 16, 4)
+        return factor_once(hessian, free, attempt.damping * growth)
+
+    damping = jnp.asarray(least_damping(hessian.dtype) / 16, hessian.dtype)
+    unset = Factor(jnp.full_like(hessian, jnp.nan), hessian[0], damping, jnp.asarray(False))
+    return lax.while_loop(failed, retry, unset)
+
+
+def centring_preconditioner(
+    moments: Moments, ridge: Array, free: Array, data_share: AnyArray = 1.0
+) -> Operator:
+    """The inverse Hessian if the centred features were uncorrelated.
+
+    It centres in the space of parameters, so sparse features stay sparse. A `data_share` under
+    one leans towards the ridge, which is all the curvature in most directions of wide data.
+    """
+    floor = jnp.finfo(ridge.dtype).tiny ** 0.9
+    total = jnp.maximum(moments.total, floor)
+    mean = jnp.where(free[..., :-1], moments.first / total, 0)
+    spread = jnp.maximum(moments.second - moments.first * mean, 1e-6 * moments.second)
+    diagonal = data_share * jnp.concatenate([spread, total], axis=-1) + ridge
+    inverse = jnp.where(free & (diagonal > floor), 1 / diagonal, 0)
+    mean = jnp.concatenate([mean, jnp.zeros_like(total)], axis=-1)
+    is_intercept = jnp.broadcast_to(jnp.arange(mean.shape[-1]) == mean.shape[-1] - 1, mean.shape)
+
+    def apply(residual: Array) -> Array:
+        scaled = inverse * (residual - mean * residual[..., -1:])
+        return scaled - jnp.where(is_intercept, jnp.sum(mean * scaled, -1, keepdims=True), 0)
+
+    return apply
+
+
+class Iterate(NamedTuple):
+    """The state of conjugate gradients."""
+
+    solution: Array
+    residual: Array
+    direction: Array
+    residual_size: Array
+    """The residual's squared norm under the preconditioner."""
+    gain: Array
+    """Twice the fall of the quadratic model in the last step."""
+    total_gain: Array
+    steps: Array
+
+
+def first_iterate(right: Array, precondition: Operator) -> Iterate:
+    direction = precondition(right)
+    size = jnp.sum(right * direction)
+    zero = jnp.zeros_like(size)
+    return Iterate(jnp.zeros_like(right), right, direction, size, zero, zero, jnp.int32(0))
+
+
+def next_iterate(state: Iterate, product: Operator, precondition: Operator) -> Iterate:
+    """One step. Without positive curvature it ends, at worst along the first direction."""
+    image = product(state.direction)
+    curvature = jnp.sum(state.direction * image)
+    curved = curvature > 0
+    length = jnp.where(curved, state.residual_size / curvature, state.steps == 0)
+    residual = state.residual - length * image
+    preconditioned = precondition(residual)
+    size = jnp.where(curved, jnp.sum(residual * preconditioned), 0)
+    gain = length * state.residual_size
+    return Iterate(
+        state.solution + length * state.direction,
+        residual,
+        preconditioned + size / state.residual_size * state.direction,
+        size,
+        gain,
+        state.total_gain + gain,
+        state.steps + 1,
+    )
+
+
+def conjugate_gradients(
+    product: Operator, right: Array, precondition: Operator, accuracy: AnyArray, max_steps: AnyArray
+) -> Array:
+    """Solves H x = right until the residual has shrunk by the factor `accuracy`.
+
+    On an ill-conditioned system a small residual can hide a long flat valley, so it also goes
+    on while steps still add much to the model's decrease (Nash and Sofer's rule).
+    """
+    start = first_iterate(right, precondition)
+    goal = accuracy**2 * start.residual_size
+    rounding = (4 * jnp.finfo(right.dtype).eps) ** 2 * start.residual_size
+
+    def unfinished(state: Iterate) -> Array:
+        gaining = state.steps * state.gain > jnp.maximum(accuracy, 1e-3) * state.total_gain
+        wanted = (state.residual_size > goal) | gaining
+        return wanted & (state.residual_size > rounding) & (state.steps < max_steps)
+
+    return lax.while_loop(
+        unfinished, lambda state: next_iterate(state, product, precondition), start
+    ).solution

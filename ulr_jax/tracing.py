@@ -1,0 +1,133 @@
+"""Small tools for code that runs on concrete arrays and under JAX's transformations alike."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+AnyArray: TypeAlias = Any
+"""A NumPy or JAX array. NumPy arrays keep their own precision until they are centred."""
+
+T = TypeVar("T")
+
+# GPUs and TPUs otherwise round the inputs of float32 products to 10 bits or fewer.
+matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """Declares a field of a `pytree` class that is part of its structure, not a leaf."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True)
+def pytree(cls: type[T]) -> type[T]:
+    """Makes a class a frozen dataclass that JAX can transform."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def working_dtype() -> np.dtype:
+    """Float32, or float64 under `jax.enable_x64`."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def on_cpu() -> bool:
+    """Whether computations go to the CPU by default."""
+    device = jax.config.jax_default_device
+    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether the values are known, as they are outside any transformation."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_array(value: Any, name: str) -> AnyArray:
+    """Converts array-like input to a numeric array, without narrowing it."""
+    if isinstance(value, jax.Array):
+        in_host_memory = is_concrete(value) and [d.platform for d in value.devices()] == ["cpu"]
+        array = np.asarray(value) if in_host_memory and value.dtype.kind != "V" else value
+    elif isinstance(value, list | tuple) and value and isinstance(value[0], jax.core.Tracer):
+        array = jnp.asarray(value)
+    elif isinstance(value, np.ma.MaskedArray):
+        array = value.astype(float).filled(np.nan)
+    else:
+        try:
+            array = np.asarray(value)
+            if array.dtype == object:
+                array = array.astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
+        raise ValueError(f"{name} must hold real numbers, got {array.dtype}")
+    return array
+
+
+def namespace(*trees: Any) -> Any:
+    """NumPy if no leaf is a JAX array, otherwise `jax.numpy`."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def host_or_device(function: Callable[..., T]) -> Callable[..., T]:
+    """Runs `function(xp, *arrays, **static)` with NumPy on NumPy input, and jitted otherwise.
+
+    NumPy keeps float64 and int64 input whole, and has nothing to compile.
+    """
+
+    @functools.partial(jax.jit, static_argnums=1)
+    def compiled(arrays: tuple[Any, ...], options: tuple[tuple[str, Any], ...]) -> T:
+        return function(jnp, *arrays, **dict(options))
+
+    @functools.wraps(function)
+    def dispatch(*arrays: Any, **options: Any) -> T:
+        if namespace(arrays) is jnp:
+            return compiled(arrays, tuple(options.items()))
+        with np.errstate(all="ignore"):  # Bad values are reported through the fit's status.
+            return function(np, *arrays, **options)
+
+    return dispatch
+
+
+def select(condition: AnyArray, if_true: T, if_false: T) -> T:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def when(condition: AnyArray, update: Callable[[T], T], state: T) -> T:
+    """`update(state)` if `condition` holds, otherwise `state`.
+
+    Under `vmap`, `lax.cond` always runs both branches. A loop of at most one turn is skipped
+    unless some member of the batch needs it. It has no reverse-mode derivative.
+    """
+
+    def once(carry: tuple[AnyArray, T]) -> tuple[AnyArray, T]:
+        # The barrier keeps the compiler from hoisting the work out of the loop.
+        pending, state = lax.optimization_barrier(carry)
+        return jnp.zeros_like(pending), update(state)
+
+    return lax.while_loop(lambda carry: carry[0], once, (jnp.asarray(condition), state))[1]
+
+
+def map_in_blocks(function: Callable[[Any], T], inputs: Any, block: int) -> T:
+    """`vmap` over the leading axis of `inputs`, at most `block` entries at a time.
+
+    The last block is padded with repeats, where `lax.map` would compile `function` again.
+    """
+    count = len(jax.tree.leaves(inputs)[0])
+    blocks = -(-count // max(block, 1))
+    if blocks <= 1:
+        return jax.vmap(function)(inputs)
+    size = -(-count // blocks)
+    if size == 1:
+        return lax.map(function, inputs)
+
+    def run(first: jax.Array) -> T:
+        index = jnp.minimum(first + jnp.arange(size), count - 1)
+        return jax.vmap(function)(jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], inputs))
+
+    outputs = lax.map(run, jnp.arange(blocks) * size)
+    return jax.tree.map(lambda leaf: leaf.reshape(blocks * size, *leaf.shape[2:])[:count], outputs)

@@ -1,0 +1,1 @@
+"""The kinds of uncertain feature, sampling, the KDE, point estimates and the population model."""
