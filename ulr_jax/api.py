@@ -5,6 +5,10 @@ from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model.fit import fit
 from ulr_jax.model.model import Model
 from ulr_jax.model.predict import predict, predict_logit, predict_proba
+from ulr_jax.selection.cross_validation import CrossValidation, cross_validate
+from ulr_jax.selection.path import l1_grid, path
+from ulr_jax.selection.sweep import PAPER_METHODS, sweep, sweep_features
+from ulr_jax.selection.sweep_result import SweepResult
 from ulr_jax.solvers.newton import newton
 from ulr_jax.status import ConvergenceWarning, Status
 from ulr_jax.uncertainty.kde import kde_bandwidth, kde_density, kde_smooth
@@ -13,21 +17,29 @@ from ulr_jax.uncertainty.point_estimates import point_estimate
 from ulr_jax.uncertainty.sampling import sample
 
 __all__ = [
+    "PAPER_METHODS",
     "ConvergenceWarning",
+    "CrossValidation",
     "Model",
     "Replicates",
     "SparseMatrix",
     "Status",
+    "SweepResult",
+    "cross_validate",
     "fit",
     "kde_bandwidth",
     "kde_density",
     "kde_smooth",
+    "l1_grid",
     "logistic_loss",
     "newton",
+    "path",
     "point_estimate",
     "predict",
     "predict_logit",
     "predict_proba",
     "sample",
     "softmax_loss",
+    "sweep",
+    "sweep_features",
 ]

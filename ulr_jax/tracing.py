@@ -67,6 +67,16 @@ def as_array(value: Any, name: str) -> AnyArray:
     return array
 
 
+def check_key(key: Any) -> jax.Array:
+    """One JAX random key, typed or raw."""
+    dtype = getattr(key, "dtype", None)
+    typed = dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key)
+    if not (typed and key.shape == ()) and not (dtype == np.uint32 and key.ndim == 1):
+        got = f"{dtype} {key.shape}" if dtype is not None else type(key).__name__
+        raise ValueError(f"key must be one JAX random key, such as jax.random.key(0), got {got}")
+    return key
+
+
 def namespace(*trees: Any) -> Any:
     """NumPy if no leaf is a JAX array, otherwise `jax.numpy`."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
@@ -119,11 +129,11 @@ def map_in_blocks(function: Callable[[Any], T], inputs: Any, block: int) -> T:
     """
     count = len(jax.tree.leaves(inputs)[0])
     blocks = -(-count // max(block, 1))
-    if blocks <= 1:
-        return jax.vmap(function)(inputs)
-    size = -(-count // blocks)
+    size = -(-count // max(blocks, 1))
     if size == 1:
         return lax.map(function, inputs)
+    if blocks <= 1:
+        return jax.vmap(function)(inputs)
 
     def run(first: jax.Array) -> T:
         index = jnp.minimum(first + jnp.arange(size), count - 1)

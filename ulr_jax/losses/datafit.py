@@ -1,7 +1,7 @@
 """What a solver may ask of a loss. Every derivative defaults to automatic differentiation."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +34,6 @@ class Probe(NamedTuple):
 
 class Objective:
     """A smooth function of an array of parameters."""
-
-    convex: ClassVar[bool] = False
 
     def value(self, params: Array) -> Array:
         raise NotImplementedError

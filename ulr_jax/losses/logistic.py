@@ -1,7 +1,6 @@
 """The binary logistic loss."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -53,8 +52,6 @@ def _residual_jvp(
 @pytree
 class Logistic(Datafit):
     """The logistic loss on exact features, with its derivatives in closed form."""
-
-    convex: ClassVar[bool] = True
 
     def row_losses(self, params: Array) -> Array:
         return _loss(self.predictor(params), self.targets)

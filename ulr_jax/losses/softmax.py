@@ -1,7 +1,6 @@
 """The multinomial loss."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -30,8 +29,6 @@ def _loss(logits: Array, one_hot: Array) -> Array:
 @pytree
 class Softmax(Datafit):
     """The multinomial loss on exact features. Targets are one-hot, of shape (K, m)."""
-
-    convex: ClassVar[bool] = True
 
     def row_losses(self, params: Array) -> Array:
         return _loss(self.predictor(params), self.targets)

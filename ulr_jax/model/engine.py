@@ -133,7 +133,7 @@ def pose(task: Task, member: Member, l1: AnyArray, l2: AnyArray) -> tuple[Proble
 
 
 def _stepper(task: Task, parameters: int) -> Stepper:
-    return stepper_for(task.structure, *task.shape, parameters)
+    return stepper_for(task.structure, *task.shape, parameters, task.l2.size > 1)
 
 
 def for_each_target(
@@ -197,8 +197,10 @@ def start_from(solution: Solution, *, borrowed: bool = False, bounded: AnyArray 
     return lax.stop_gradient(start)
 
 
-def cold_start(task: Task) -> Start:
+def cold_start(task: Task) -> Start | None:
     """A start that no solver will use, to begin a scan with."""
+    if not shares_starts(task):
+        return None
     stack, size = task.targets.shape[:-1], task.shape[1] + 1
     params = jnp.zeros((*stack, size), task.targets.dtype)
     if task.structure.separate_targets:
@@ -207,9 +209,46 @@ def cold_start(task: Task) -> Start:
     return Start(params, _stepper(task, params.size).blank(params), np.False_, np.False_)
 
 
-def warm_starts_are_safe(task: Task, member_is_convex: bool) -> bool:
-    """Whether fits end at the same point from any start."""
-    return member_is_convex and task.early_stopping is None
+def shares_starts(task: Task) -> bool:
+    """Whether a fit ends at the same point from any start, so that it may use a neighbour's."""
+    return methods.is_convex(task.structure.method) and task.early_stopping is None
+
+
+def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
+    """Every (l1, l2) of a grid, flat, with l2 changing fastest."""
+    l1, l2 = jnp.meshgrid(jnp.ravel(l1), jnp.ravel(l2), indexing="ij")
+    return l1.ravel(), l2.ravel()
+
+
+def along_penalties(
+    task: Task, member: Member, start: Start | None, keep: Callable[[Solution], Any]
+) -> tuple[Any, Start | None]:
+    """Solves at each of `penalty_pairs`, each from the one before.
+
+    Returns:
+        `keep(solution)` for each pair, stacked; and a start for a neighbouring problem.
+    """
+    pairs = penalty_pairs(task.l1, task.l2)
+
+    def stage(start: Start | None, pair: tuple[Array, Array]) -> tuple[Start | None, Any]:
+        solution = solve(task, member, *pair, start)
+        return start_from(solution) if shares_starts(task) else None, keep(solution)
+
+    if len(pairs[0]) == 1:
+        start, kept = stage(start, (pairs[0][0], pairs[1][0]))
+        return jax.tree.map(lambda leaf: leaf[None], kept), start
+    start, kept = lax.scan(stage, cold_start(task) if start is None else start, pairs)
+    return kept, start
+
+
+def shared_start(task: Task) -> Start | None:
+    """A start for fits to subsets of the task's rows, where one pays."""
+    single = task.l1.size == task.l2.size == 1
+    # Without a rank check, tied L1 solutions would be settled by rows outside the subset.
+    checkable = task.structure.direct or not task.structure.has_l1
+    if not (single and checkable and shares_starts(task)):
+        return None
+    return pilot(task, task.l1.reshape(()), task.l2.reshape(()), borrowed=True)
 
 
 def pilot_rows(task: Task) -> np.ndarray | None:

@@ -87,6 +87,7 @@ def fit_task(task: Task) -> dict[str, Any]:
     """The estimates from one fit to all of a task's rows."""
     member = engine.build_member(task)
     start = None
-    if engine.pilot_rows(task) is not None and member.datafit.convex:
+    if engine.pilot_rows(task) is not None and engine.shares_starts(task):
         start = engine.pilot(task, task.l1, task.l2, borrowed=False)
-    return estimates(task, member, engine.solve(task, member, task.l1, task.l2, start))
+    solution = engine.solve(task, member, task.l1, task.l2, start)
+    return estimates(task.frame, solution) | {"population": member.learned}

@@ -67,6 +67,11 @@ def condition(
     return DenseMatrix(apply_frame(X, frame)), frame, np.True_
 
 
+def is_convex(method: str | None) -> bool:
+    """Whether the method's fit is one convex problem."""
+    return True
+
+
 def learn(task: Any, weights: Array) -> Any:
     """What a method learns about the features from rows with these counts. Models keep it."""
     return None

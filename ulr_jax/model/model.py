@@ -3,16 +3,16 @@
 import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ulr_jax.matrices.frame import Frame
-from ulr_jax.model.engine import Member
 from ulr_jax.model.options import Structure
-from ulr_jax.model.task import Prepared, Task
+from ulr_jax.model.task import Prepared
 from ulr_jax.solvers.problem import Solution
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, is_concrete, pytree, static
+from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static
 
 
 @pytree
@@ -66,15 +66,26 @@ class Model:
     def solver(self) -> str:
         return self.structure.solver
 
+    def __getitem__(self, index: Any) -> "Model":
+        """One model out of a batch, such as a path."""
+        if self.classes.ndim < 2:
+            raise TypeError("this is a single model, not a batch")
+        if isinstance(index, int) and index >= len(self.classes):
+            raise IndexError(f"index {index} is past this batch of {len(self.classes)} models")
+        traced = not is_concrete(index)
+        return _with_named_status(
+            jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], self)
+        )
+
     def __repr__(self) -> str:
         shown = ("coef", "intercept", "status", "steps", "method", "solver", "feature_names")
         values = ((name, getattr(self, name)) for name in shown)
         return f"Model({', '.join(f'{n}={v!r}' for n, v in values if v is not None)})"
 
 
-def estimates(task: Task, member: Member, solution: Solution) -> dict[str, Any]:
-    """The fields of a `Model` that the compiled program produces."""
-    frame, params = task.frame, solution.params
+def estimates(frame: Frame, solution: Solution) -> dict[str, Any]:
+    """The fields of a `Model` that a solution gives, in the caller's units."""
+    params = solution.params
     coef = params[..., :-1] * jnp.broadcast_to(frame.scale, params[..., :-1].shape)
     centre = jnp.broadcast_to(frame.centre + frame.centre_low, coef.shape)
     return {
@@ -84,12 +95,11 @@ def estimates(task: Task, member: Member, solution: Solution) -> dict[str, Any]:
         "status": solution.status,
         "steps": solution.steps,
         "objective": solution.value,
-        "duality_gap": None,
-        "population": member.learned,
+        "duality_gap": solution.duality_gap,
     }
 
 
-def assemble(prepared: Prepared, fields: dict[str, Any]) -> Model:
+def assemble(prepared: Prepared, fields: dict[str, Any], batch: tuple[int, ...] = ()) -> Model:
     """A model from its `estimates`. The rest never enters the program, so labels keep their type."""
     task = prepared.task
     settings = {
@@ -99,11 +109,21 @@ def assemble(prepared: Prepared, fields: dict[str, Any]) -> Model:
         "penalty_factor": task.penalty_factor,
         "class_weight": task.class_weight,
         "frame": task.frame,
-        "structure": task.structure,
-        "has_offset": task.offset is not None,
-        "feature_names": prepared.feature_names,
     }
-    model = Model(**(settings | fields))
+    if batch:
+        settings = jax.tree.map(
+            lambda leaf: namespace(leaf).broadcast_to(leaf, batch + leaf.shape), settings
+        )
+    model = Model(
+        **(settings | fields),
+        structure=task.structure,
+        has_offset=task.offset is not None,
+        feature_names=prepared.feature_names,
+    )
+    return _with_named_status(model)
+
+
+def _with_named_status(model: Model) -> Model:
     if is_concrete(model.status) and model.status.ndim == 0:
         return dataclasses.replace(model, status=Status(int(model.status)))
     return model

@@ -49,6 +49,13 @@ def log_probabilities(logits: Array, outcome: str) -> Array:
     return jax.nn.log_softmax(jax.nn.log_sigmoid(logits) if outcome == "vote" else logits, axis=0)
 
 
+def probabilities(logits: Array, outcome: str) -> Array:
+    """For logits with classes or targets, if there are several, along the first axis."""
+    if outcome in ("binary", "multilabel"):
+        return jax.nn.sigmoid(logits)
+    return jnp.exp(log_probabilities(logits, outcome))
+
+
 def match_columns(model: Model, X: Any) -> Any:
     """`X` as `read_features` gives it, with the model's columns in the model's order."""
     names, wanted = methods.feature_names(X), model.feature_names
@@ -122,8 +129,6 @@ def _compute(
         result = logits
     elif output == "class":
         result = logits.argmax(axis=0) if exclusive else (logits > 0).astype(jnp.int32)
-    elif exclusive:
-        result = jnp.exp(log_probabilities(logits, structure.outcome))
     else:
-        result = jax.nn.sigmoid(logits)
+        result = probabilities(logits, structure.outcome)
     return result.T, jnp.isfinite(logits).all()

@@ -31,13 +31,15 @@ def choose_solver(
     return solver, solver == "newton" or (direct and solver in L1_SOLVERS)
 
 
-def stepper_for(structure: Structure, rows: int, columns: int, parameters: int) -> Stepper:
+def stepper_for(
+    structure: Structure, rows: int, columns: int, parameters: int, ridge_path: bool
+) -> Stepper:
     if structure.direct:
         # A Hessian costs about this many gradients.
         patience = min(2 + parameters // 8, 16)
-        return ProximalNewton(patience) if structure.solver in L1_SOLVERS else Newton(patience)
+        return ProximalNewton(patience) if structure.has_l1 or ridge_path else Newton(patience)
     wide = 2 * columns > rows
-    return ProximalNewtonCG(wide) if structure.solver in L1_SOLVERS else NewtonCG(wide)
+    return ProximalNewtonCG(wide) if structure.has_l1 else NewtonCG(wide)
 
 
 def run_solver(

@@ -36,7 +36,7 @@ class Stepper(Protocol):
         """Exact memory at `params`, and whether it has full rank."""
         ...
 
-    def update(self, memory: Any, step: Array, gradient_change: Array) -> Any:
+    def update(self, problem: Problem, memory: Any, step: Array, gradient_change: Array) -> Any:
         """Memory that has learned from a step; unchanged if the step is zero."""
         ...
 
@@ -186,7 +186,10 @@ def _step(
 
     moved = accept & ~first
     memory = stepper.update(
-        state.memory, jnp.where(moved, step, 0), jnp.where(moved, gradient - state.gradient, 0)
+        problem,
+        state.memory,
+        jnp.where(moved, step, 0),
+        jnp.where(moved, gradient - state.gradient, 0),
     )
     direction = stepper.propose(problem, memory, trial, gradient, accept & active)
     decrement = -problem.slope(trial, gradient, direction)

@@ -31,7 +31,7 @@ class Newton:
         factored = factor(problem.hessian(params), problem.free.ravel())
         return factored.inverse(), factored.full_rank
 
-    def update(self, memory: Array, step: Array, gradient_change: Array) -> Array:
+    def update(self, problem: Problem, memory: Array, step: Array, gradient_change: Array) -> Array:
         step, gradient_change = step.ravel(), gradient_change.ravel()
         curvature = jnp.sum(step * gradient_change)
         rate = jnp.where(curvature > jnp.finfo(step.dtype).tiny ** 0.8, 1 / curvature, 0)

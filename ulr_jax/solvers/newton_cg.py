@@ -25,7 +25,7 @@ class MatrixFree:
     def refresh(self, problem: Problem, params: Array) -> tuple[None, Array]:
         return None, jnp.asarray(False)
 
-    def update(self, memory: None, step: Array, gradient_change: Array) -> None:
+    def update(self, problem: Problem, memory: None, step: Array, gradient_change: Array) -> None:
         return None
 
     def system(self, problem: Problem, params: Array) -> tuple[Operator, Operator]:

@@ -87,6 +87,7 @@ class Solution(NamedTuple):
     """The solver's curvature, from which a neighbouring problem can start."""
     full_rank: Array
     """Whether the last exact curvature determined every free parameter."""
+    duality_gap: Array | None = None
 
 
 @pytree

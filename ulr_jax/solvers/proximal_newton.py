@@ -76,7 +76,10 @@ def _minimise_model(
 
 @dataclasses.dataclass(frozen=True)
 class ProximalNewton:
-    """A `Stepper` whose memory is the Hessian, solved by Cholesky on the working set."""
+    """A `Stepper` that solves by Cholesky on the working set.
+
+    Its memory is the Hessian of the loss alone, which holds along a path of either penalty.
+    """
 
     patience: int
 
@@ -84,13 +87,13 @@ class ProximalNewton:
         return jnp.zeros((params.size, params.size), params.dtype)
 
     def refresh(self, problem: Problem, params: Array) -> tuple[Array, Array]:
-        hessian = problem.hessian(params)
-        factored = factor(hessian, problem.free.ravel())
+        hessian = problem.loss.hessian(params)
+        factored = factor(hessian + jnp.diag(problem.l2.ravel()), problem.free.ravel())
         damping = jnp.diag(factored.damping * jnp.abs(jnp.diagonal(hessian)))
         return hessian + damping, factored.full_rank
 
-    def update(self, memory: Array, step: Array, gradient_change: Array) -> Array:
-        step, gradient_change = step.ravel(), gradient_change.ravel()
+    def update(self, problem: Problem, memory: Array, step: Array, gradient_change: Array) -> Array:
+        step, gradient_change = step.ravel(), (gradient_change - problem.l2 * step).ravel()
         image = matmul(memory, step)
         seen, expected = jnp.sum(step * gradient_change), jnp.sum(step * image)
         usable = (seen > 1e-3 * expected) & (expected > jnp.finfo(step.dtype).tiny ** 0.8)
@@ -101,13 +104,17 @@ class ProximalNewton:
     def propose(
         self, problem: Problem, memory: Array, params: Array, gradient: Array, wanted: Array
     ) -> Array:
+        hessian = memory + jnp.diag(problem.l2.ravel())
+
         def product(vector: Array) -> Array:
-            return matmul(memory, vector.ravel()).reshape(params.shape)
+            return matmul(hessian, vector.ravel()).reshape(params.shape)
 
         def solve_on(working: Array, right: Array) -> Array:
-            factored = factor_once(memory, working.ravel(), least_damping(params.dtype))
+            factored = factor_once(hessian, working.ravel(), least_damping(params.dtype))
             return factored.solve(right.ravel()).reshape(params.shape)
 
+        if problem.l1 is None:
+            return solve_on(problem.free, -gradient)
         rounds = jnp.where(wanted, 20 + params.size, 0)
         return _minimise_model(problem, params, gradient, product, solve_on, rounds)
 

@@ -1,0 +1,36 @@
+"""Group labels, such as subjects, that tie rows together."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ulr_jax.tracing import AnyArray, is_concrete
+
+
+def read_groups(groups: Any, rows: int) -> AnyArray | None:
+    """Concrete labels of any type as integers from 0; traced ones as they are."""
+    if groups is None:
+        return None
+    if not isinstance(groups, jax.Array) or is_concrete(groups):
+        labels = np.asarray(groups)
+        if labels.dtype == object:
+            missing = np.array(
+                [label is None or (label == label) is not True for label in labels.ravel().tolist()]
+            )
+            labels = labels.astype(str)
+        else:
+            missing = labels != labels
+        if missing.any():
+            raise ValueError(f"groups has no label at row {missing.argmax()}")
+        # Numbered here, since long integer ids would not survive narrowing to int32.
+        groups = np.unique(labels, return_inverse=True)[1].astype(np.int32)
+    if groups.shape != (rows,):
+        raise ValueError(f"groups must have shape ({rows},), got {groups.shape}")
+    return groups
+
+
+def dense_group_ids(groups: AnyArray) -> jax.Array:
+    """Numbers the groups from 0 without gaps, under any transformation."""
+    return jnp.unique(groups, return_inverse=True, size=len(groups))[1]

@@ -1,0 +1,1 @@
+"""Folds, scores, cross-validation, regularisation paths and the paper's sweep."""

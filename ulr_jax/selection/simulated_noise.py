@@ -1,0 +1,74 @@
+"""The paper's simulated uncertainty: what each method makes of samples drawn around a cell."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.matrices.frame import Frame
+from ulr_jax.model.task import Task
+from ulr_jax.tracing import map_in_blocks
+from ulr_jax.uncertainty.kde import standardize
+from ulr_jax.uncertainty.point_estimates import cells_per_block, reduce_cells
+from ulr_jax.uncertainty.sampling import standard_draws
+
+# A cell's sd, over w times its column's range.
+_SD_FACTOR = {"gaussian": 0.25, "uniform": 1 / 12}
+# Cells that share one random key. It is fixed, so that no back end changes the draws.
+_CELLS_PER_KEY = 128
+_MASS_SCALE = 64.0
+
+
+def _family(method: str) -> str:
+    return "uniform" if method.endswith("uniform") else "gaussian"
+
+
+def standard_estimates(
+    key: Array, shape: tuple[int, int], samples: int, methods: tuple[str, ...]
+) -> Array:
+    """Each method's estimate from draws of mean 0 and sd 1, of shape (methods, m, d).
+
+    The estimates commute with shift and scale, so these serve every w.
+    """
+    # The draws' range rarely passes this, and smoothing loses accuracy only slowly beyond it.
+    span = 2 * math.sqrt(2 * math.log(samples + 1))
+
+    def estimate(unit: Array) -> Array:
+        unit_key = jax.random.fold_in(key, unit)
+        cells = {
+            family: standardize(
+                standard_draws(unit_key, (samples, _CELLS_PER_KEY), family), complete=True
+            )
+            for family in dict.fromkeys(map(_family, methods))
+        }
+        return jnp.stack([reduce_cells(cells[_family(name)], name, span) for name in methods])
+
+    count = shape[0] * shape[1]
+    units = jnp.arange(-(-count // _CELLS_PER_KEY))
+    estimates = map_in_blocks(estimate, units, cells_per_block(samples) // _CELLS_PER_KEY)
+    return jnp.moveaxis(estimates, 1, 0).reshape(len(methods), -1)[:, :count].reshape(-1, *shape)
+
+
+def method_factor(method: str) -> float:
+    """What multiplies w · range · estimate; -1 marks `pdf-mass`, which replaces the value."""
+    return -1.0 if method == "pdf-mass" else _SD_FACTOR[_family(method)]
+
+
+def perturb(task: Task, estimate: Array, factor: Array, w: Array) -> Task:
+    """The task with each cell replaced by a method's estimate of it, at uncertainty level w."""
+    values, frame = task.features.values, task.frame
+    sd = factor * w * (values.max(axis=0) - values.min(axis=0))
+    # A method's bias goes into the frame, where it does not disturb a warm start.
+    bias = estimate.mean()
+    moved = Frame(frame.centre, frame.centre_low + sd * bias / frame.scale, frame.scale)
+    mass = jnp.where(sd[None, :] == 0, 0, (estimate - 1) * _MASS_SCALE)
+    ones = jnp.ones_like(frame.scale)
+    values, frame = jax.tree.map(
+        lambda as_mass, as_value: jnp.where(factor < 0, as_mass, as_value),
+        (mass, Frame(ones, 0 * ones, _MASS_SCALE * ones)),
+        (values + sd[None, :] * (estimate - bias), moved),
+    )
+    return dataclasses.replace(task, features=DenseMatrix(values), frame=frame)

@@ -1,0 +1,178 @@
+"""The paper's experiment: methods × uncertainty levels × repeats × folds × penalties."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.model import engine
+from ulr_jax.model.diagnosis import report
+from ulr_jax.model.options import FitOptions, check_choice, check_count
+from ulr_jax.model.task import Prepared, Task, prepare, shaped
+from ulr_jax.selection import fold_fits
+from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
+from ulr_jax.selection.simulated_noise import method_factor, perturb, standard_estimates
+from ulr_jax.selection.sweep_result import SweepResult
+from ulr_jax.solvers.problem import Start
+from ulr_jax.tracing import AnyArray, check_key, is_concrete, map_in_blocks, on_cpu, working_dtype
+from ulr_jax.uncertainty.point_estimates import POINT_METHODS
+
+PAPER_METHODS = ("original", "mle-gaussian", "mle-uniform", "pdf-gaussian", "pdf-uniform")
+PAPER_LEVELS = (0.01, 0.05, 0.10, 0.20)
+SWEEP_METHODS = ("original", *POINT_METHODS)
+MAX_SAMPLES = 100_000
+
+
+class _Design(NamedTuple):
+    """The static part of a sweep."""
+
+    methods: tuple[str, ...]
+    samples: int
+    details: bool
+
+
+def sweep(
+    key: Array,
+    X: Any,
+    y: Any,
+    *,
+    w: Any = PAPER_LEVELS,
+    methods: Sequence[str] = PAPER_METHODS,
+    samples: int = 100,
+    folds: int | None = None,
+    repeats: int | None = None,
+    fold_ids: Any = None,
+    groups: Any = None,
+    first_repeat: Any = 0,
+    details: bool = False,
+    **options: Unpack[FitOptions],
+) -> SweepResult:
+    """Adds simulated uncertainty to plain data, and cross-validates each way of handling it.
+
+    Each repeat draws `samples` values around every cell, with an sd of 0.25 · range · w
+    (Gaussian methods) or range · w / 12 (uniform ones), and shuffles new folds. Within a repeat
+    all methods and levels share the random numbers and the folds, so their scores are paired.
+    The whole is one XLA program, which holds a bounded block of samples and fits at a time.
+
+    Args:
+        key: A JAX random key.
+        X: (m, d) dense, exact features.
+        y: As in `fit`.
+        w: The uncertainty levels, a vector.
+        methods: "original" (no noise) or any that `point_estimate` takes. Static.
+        samples: How many to draw for each cell. Static.
+        folds: As in `cross_validate`.
+        repeats: As in `cross_validate`, but 10 by default.
+        fold_ids: As in `cross_validate`.
+        groups: As in `cross_validate`.
+        first_repeat: The number of the first repeat, to run a long sweep in parts.
+        details: True also keeps each fold's coefficients.
+        **options: `fit`'s, with the defaults `l1=1e-3` and `standardize=True`. `l1` and `l2`
+            may be vectors.
+    """
+    design = _design(methods, samples, details)
+    prepared = _prepare_plain(key, X, y, {"l1": 1e-3, "standardize": True, **options})
+    task = prepared.task
+    plan = plan_folds(task.shape[0], folds, repeats, 10, fold_ids, groups)
+    w = _levels(w)
+    fields = dict.fromkeys(("coef", "intercept")) | _sweep(task, plan, w, first_repeat, design)
+    report(prepared, fields["status"])
+    return SweepResult(**fields, w=w, l1=task.l1, l2=task.l2, methods=design.methods)
+
+
+def sweep_features(
+    key: Array, X: Any, method: str, w: Any, *, samples: int = 100, repeat: Any = 0
+) -> Array:
+    """The (m, d) features that `sweep` fits for one method, level and repeat, given its key."""
+    design = _design((method,), samples, False)
+    task = _prepare_plain(key, X, np.zeros(len(X)), {}).task
+    if method != "original":
+        estimate = standard_estimates(_noise_key(key, repeat), task.shape, samples, design.methods)
+        task = perturb(task, estimate[0], jnp.asarray(method_factor(method)), jnp.asarray(w))
+    centre, centre_low, scale = (jnp.asarray(part)[None, :] for part in task.frame)
+    return task.features.values / scale + centre_low + centre
+
+
+def _design(methods: Sequence[str], samples: int, details: bool) -> _Design:
+    methods = (methods,) if isinstance(methods, str) else tuple(methods)
+    for method in methods:
+        check_choice("each method", method, SWEEP_METHODS)
+    if not methods or len(set(methods)) < len(methods):
+        raise ValueError(f"methods must name at least one method, and each once, got {methods}")
+    if check_count("samples", samples, 1) > MAX_SAMPLES:
+        raise ValueError(f"samples must be at most {MAX_SAMPLES:,}, got {samples:,}")
+    return _Design(methods, int(samples), details)
+
+
+def _prepare_plain(key: Array, X: Any, y: Any, options: dict[str, Any]) -> Prepared:
+    prepared = prepare(X, y, key=check_key(key), penalty_grid=True, **options)
+    if prepared.task.structure.method or not isinstance(prepared.task.features, DenseMatrix):
+        raise ValueError("sweep adds its own noise to every cell: X must be a plain, dense array")
+    return prepared
+
+
+def _levels(w: Any) -> AnyArray:
+    w = shaped("w", w, [(), (None,)]).reshape(-1).astype(working_dtype())
+    if is_concrete(w) and not np.all((w >= 0) & (w < np.inf)):
+        raise ValueError(f"w must be finite and not negative, got {w}")
+    return w
+
+
+def _noise_key(key: Array, repeat: Any) -> Array:
+    return jax.random.fold_in(jax.random.fold_in(key, repeat), 1)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _sweep(task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design) -> dict[str, Any]:
+    splitter = make_splitter(task, plan)
+    task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid() & (w >= 0).all())
+    noisy = tuple(method for method in design.methods if method != "original")
+
+    # The stages run from light noise to heavy, each fold starting from its previous solution.
+    # `original` is one stage without noise, which stands for every w.
+    stages = [(method, level) for level in range(len(w)) for method in noisy]
+    stages = [("original", 0)] * ("original" in design.methods) + stages
+    source = np.array([noisy.index(name) if name in noisy else 0 for name, _ in stages])
+    factor = np.array([method_factor(name) if name in noisy else 0.0 for name, _ in stages])
+    level = w[np.array([level for _, level in stages])]
+    stage_of = np.array(
+        [
+            [stages.index((name, at if name in noisy else 0)) for at in range(len(w))]
+            for name in design.methods
+        ]
+    )
+
+    def one_repeat(index: Array) -> tuple[dict[str, Any], Array]:
+        repeat = first + index
+        ids = splitter.fold_ids(jax.random.fold_in(task.key, repeat), index)
+        estimates = jnp.zeros((1, *task.shape), w.dtype)
+        if noisy:
+            key = _noise_key(task.key, repeat)
+            estimates = standard_estimates(key, task.shape, design.samples, noisy)
+
+        def one_stage(starts: Start | None, stage: tuple[Array, ...]) -> tuple[Any, Any]:
+            perturbed = perturb(task, estimates[stage[0]], *stage[1:])
+            results, starts = fold_fits.fit_folds(
+                perturbed, ids, plan.folds, starts, design.details
+            )
+            del results["logits"]
+            return starts, results
+
+        cold = fold_fits.for_each_fold(task, plan.folds, engine.cold_start(task))
+        _, results = lax.scan(one_stage, cold, (source, factor.astype(w.dtype), level))
+        return {name: leaf[stage_of] for name, leaf in results.items()}, ids
+
+    cells = task.shape[0] * task.shape[1] * design.samples
+    # Repeats have their own features, so only an accelerator gains from holding several.
+    block = 1 if on_cpu() else min(fold_fits.repeats_per_block(task, plan.folds), 2**30 // cells)
+    results, ids = map_in_blocks(one_repeat, jnp.arange(plan.repeats), block)
+    # From (repeats, methods, w, penalties, folds) to (penalties, methods, w, repeats, folds).
+    results = {name: jnp.moveaxis(leaf, 0, 3) for name, leaf in results.items()}
+    results = {name: fold_fits.unflatten_penalties(task, leaf, 2) for name, leaf in results.items()}
+    return results | {"fold_ids": ids}

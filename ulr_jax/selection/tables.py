@@ -1,0 +1,31 @@
+"""Arrays of results as pandas tables. pandas loads only when one is asked for."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ulr_jax.status import Status
+from ulr_jax.tracing import AnyArray
+
+
+def axis_labels(values: AnyArray) -> list[float]:
+    """Numbers as they were typed: 0.05, not the float32 nearest to it."""
+    return [float(str(value)) for value in np.asarray(values)]
+
+
+def penalty_axes(l1: AnyArray, l2: AnyArray) -> dict[str, Iterable[Any]]:
+    """The leading axes that vector penalties add."""
+    given = {"l1": l1, "l2": l2}
+    return {name: axis_labels(values) for name, values in given.items() if np.ndim(values)}
+
+
+def long_frame(axes: dict[str, Iterable[Any]], columns: dict[str, AnyArray]) -> Any:
+    """One row for each combination of the axes' labels. Statuses appear by name."""
+    import pandas as pd
+
+    index = pd.MultiIndex.from_product([list(labels) for labels in axes.values()], names=list(axes))
+    data: dict[str, Any] = {name: np.asarray(array).ravel() for name, array in columns.items()}
+    if "status" in data:
+        data["status"] = pd.Categorical.from_codes(data["status"], [kind.name for kind in Status])
+    return pd.DataFrame(data, index).reset_index()
