@@ -12,6 +12,10 @@ JOBS = {
     "tall": "dense.tall",
     "small": "dense.small",
     "softmax": "dense.softmax",
+    "sparse-softmax": "sparse.softmax",
+    "sparse-many": "sparse.many",
+    "sparse-ridge": "sparse.ridge",
+    "sparse-l1": "sparse.lasso",
 }
 
 

@@ -27,7 +27,7 @@ def once(function):
     return result, time.perf_counter() - start
 
 
-def median_time(function, budget=1.5):
+def median_time(function, budget=0.7):
     """The median of at least three calls, or one call that uses up twice the budget."""
     times = [once(function)[1]]
     while times[0] < 2 * budget and (len(times) < 3 or (sum(times) < budget and len(times) < 200)):
@@ -81,7 +81,7 @@ def race(job, ours, peers, objectives, optimum):
     Args:
         job: Its name.
         ours: Takes a tolerance, or None for the default, and returns a result.
-        peers: Names to such functions. One with a `seconds` attribute times itself.
+        peers: Names to such functions. One may bring its own `tolerances`, `seconds` or `gap`.
         objectives: Takes a result and returns the objective of each of its fits.
         optimum: The float64 optimum of each fit.
     """
@@ -99,17 +99,17 @@ def race(job, ours, peers, objectives, optimum):
 
     best = (np.inf, "none accurate", np.nan)
     for name, peer in peers.items():
+        peer_gap = getattr(peer, "gap", gap)
         for index, tol in enumerate(getattr(peer, "tolerances", PEER_TOLERANCES)):
             result, seconds = once(lambda peer=peer, tol=tol: peer(tol))
-            if gap(result) <= MAX_GAP:
-                if hasattr(peer, "seconds"):
-                    seconds = peer.seconds
-                elif seconds < 3 * best[0] or index == 0:
+            seconds, reached = getattr(peer, "seconds", seconds), peer_gap(result)
+            if reached <= MAX_GAP:
+                if not hasattr(peer, "seconds") and seconds < 3:
                     seconds = median_time(lambda peer=peer, tol=tol: peer(tol))
-                best = min(best, (seconds, name, gap(result)))
+                best = min(best, (seconds, name, reached))
                 break
             # The first call may include compilation; a later one that is already slower is out.
-            if index and getattr(peer, "seconds", seconds) > 1.5 * best[0]:
+            if index and seconds > 1.2 * best[0]:
                 break
     agreement = f"gaps {max(our_gap, 0):.0e}, {max(best[2], 0):.0e}"
     return Row(job, best[1], best[0], first, warm, matched, agreement)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ulr_jax.matrices.matrix import Matrix
-from ulr_jax.tracing import pytree
+from ulr_jax.tracing import matmul, pytree
 
 
 class Moments(NamedTuple):
@@ -134,7 +134,10 @@ class Datafit(Objective):
 
     def class_shares(self) -> Array:
         """The weight of the (negative, positive) class, or of each of K."""
-        return jnp.sum(self.weights[None, :] * jnp.stack([1 - self.targets, self.targets]), axis=1)
+        both = (
+            self.targets if self.targets.ndim == 2 else jnp.stack([1 - self.targets, self.targets])
+        )
+        return matmul(self.weights, both.T)
 
     def null_params(self, shares: Array) -> Array:
         """The best parameters that ignore the features, given `class_shares`."""

@@ -79,9 +79,6 @@ class Softmax(Datafit):
         lead = jnp.sum(self.targets * linear, axis=0, keepdims=True) - linear
         return jnp.where(self.targets > 0, jnp.inf, lead).min(axis=0), lead.max(axis=0)
 
-    def class_shares(self) -> Array:
-        return jnp.sum(self.weights[None, :] * self.targets, axis=1)
-
     def null_params(self, shares: Array) -> Array:
         # A class without rows starts where it is negligible, but not yet lost in rounding.
         floor = 1e-3 * jnp.where(shares > 0, shares, 1).min()

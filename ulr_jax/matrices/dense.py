@@ -11,6 +11,13 @@ class DenseMatrix:
     """An (m, d) array behind the `Matrix` interface."""
 
     values: AnyArray
+    transposed: Array | None = None
+
+    def for_batches(self) -> "DenseMatrix":
+        """Adds a transposed copy of a small matrix, which a CPU would remake for every product."""
+        if on_cpu() and self.values.size <= 2**17:
+            return DenseMatrix(self.values, lax.optimization_barrier(self.values.T))
+        return self
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -21,6 +28,8 @@ class DenseMatrix:
         return self.values.size
 
     def dot(self, vector: Array) -> Array:
+        if self.transposed is not None:
+            return matmul(vector, self.transposed)
         # With the vector first, `vmap` gives one product with the batch as its leading axis.
         contract = (((0,), (1,)), ((), ()))
         return lax.dot_general(vector, self.values, contract, precision=lax.Precision.HIGHEST)
@@ -53,7 +62,7 @@ class DenseMatrix:
 
 def gram_block(columns: int) -> int:
     """How many rows `gram` copies at a time."""
-    return max(1024, (2**18 if on_cpu() else 2**24) // (columns + 1))
+    return max(1024, (2**13 if on_cpu() else 2**24) // (columns + 1))
 
 
 def _gram(values: Array, weights: Array) -> Array:

@@ -51,13 +51,16 @@ def build_member(task: Task, counts: Array | None = None) -> Member:
     # The frame's centre already zeroes a dense column that is constant over all rows.
     measure = counts is not None or structure.standardize
     measure |= not isinstance(task.features, DenseMatrix)
+    features = task.features
+    if counts is not None and isinstance(features, DenseMatrix):
+        features = features.for_batches()
     counts = row_counts(task) if counts is None else counts
     learned = methods.learn(task, counts)
     shares = _normalised(counts)
     targets, weights = _weigh_classes(task, shares)
     softmax = structure.outcome == "softmax"
     datafit = methods.make_datafit(
-        task.features, learned, structure.method, softmax, targets, weights, task.offset
+        features, learned, structure.method, softmax, targets, weights, task.offset
     )
     if not measure:
         return Member(datafit, learned, None, None)
@@ -164,16 +167,18 @@ def solve(
     l1: AnyArray,
     l2: AnyArray,
     start: Start | None = None,
-    *,
-    exact_memory: bool = False,
+    **flags: bool,
 ) -> Solution:
-    """The member's optimum in the task's frame, differentiable by everything that defines it."""
+    """The member's optimum in the task's frame, differentiable by everything that defines it.
+
+    `flags` are those of `descend`.
+    """
 
     def solve_one(task: Task, member: Member, start: Start | None) -> Solution:
         problem, initial, valid = pose(task, member, l1, l2)
         constants = lax.stop_gradient((problem, initial, task.limits, start, valid))
         stepper = _stepper(task, initial.size)
-        solution = run_solver(task.structure, stepper, *constants, exact_memory)
+        solution = run_solver(task.structure, stepper, *constants, **flags)
         params = attach_derivative(solution.params, problem, task.structure.direct)
         if params.ndim == 2:
             # Softmax ignores a shift common to all classes; only a penalty settles it.
@@ -221,7 +226,7 @@ def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
 
 
 def along_penalties(
-    task: Task, member: Member, start: Start | None, keep: Callable[[Solution], Any]
+    task: Task, member: Member, start: Start | None, keep: Callable[[Solution], Any], **flags: bool
 ) -> tuple[Any, Start | None]:
     """Solves at each of `penalty_pairs`, each from the one before.
 
@@ -231,7 +236,7 @@ def along_penalties(
     pairs = penalty_pairs(task.l1, task.l2)
 
     def stage(start: Start | None, pair: tuple[Array, Array]) -> tuple[Start | None, Any]:
-        solution = solve(task, member, *pair, start)
+        solution = solve(task, member, *pair, start, **flags)
         return start_from(solution) if shares_starts(task) else None, keep(solution)
 
     if len(pairs[0]) == 1:

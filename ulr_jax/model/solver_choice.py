@@ -36,7 +36,7 @@ def stepper_for(
 ) -> Stepper:
     if structure.direct:
         # A Hessian costs about this many gradients.
-        patience = min(2 + parameters // 8, 16)
+        patience = min(6 + parameters // 8, 16)
         return ProximalNewton(patience) if structure.has_l1 or ridge_path else Newton(patience)
     wide = 2 * columns > rows
     return ProximalNewtonCG(wide) if structure.has_l1 else NewtonCG(wide)
@@ -50,6 +50,6 @@ def run_solver(
     limits: Limits,
     start: Start | None,
     valid: AnyArray,
-    exact_memory: bool,
+    **flags: bool,
 ) -> Solution:
-    return descend(problem, stepper, initial, limits, start, valid=valid, exact_memory=exact_memory)
+    return descend(problem, stepper, initial, limits, start, valid=valid, **flags)

@@ -11,7 +11,7 @@ from ulr_jax.model.model import estimates
 from ulr_jax.model.task import Task
 from ulr_jax.selection.metrics import score_folds
 from ulr_jax.solvers.problem import Solution, Start
-from ulr_jax.tracing import map_in_blocks
+from ulr_jax.tracing import map_in_blocks, on_cpu
 
 _FOLD_AXIS = "ulr_jax.folds"
 
@@ -59,7 +59,7 @@ def fit_folds(
                 kept |= {name: fields[name] for name in ("coef", "intercept")}
             return kept, pooled
 
-        return engine.along_penalties(task, member, start, keep)
+        return engine.along_penalties(task, member, start, keep, in_batch=True)
 
     def fit_block(logits: Array, inputs: tuple[Array, Start | None]) -> tuple[Array, Any]:
         fit_all = jax.vmap(fit_fold, out_axes=((0, None), 0), axis_name=_FOLD_AXIS)
@@ -77,7 +77,7 @@ def fit_folds(
     scores = map_in_blocks(
         lambda z: score_folds(z, task.targets, counts, ids, folds, task.structure.outcome),
         logits,
-        max(1, 2**20 // (task.targets.size * min(folds, 32))),
+        max(1, (2**16 if on_cpu() else 2**24) // task.targets.size),
     )
     return results | scores._asdict() | {"logits": jnp.moveaxis(logits, -1, 1)}, starts
 

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ulr_jax.losses import logistic_loss
 from ulr_jax.model.predict import log_probabilities
-from ulr_jax.tracing import map_in_blocks
+from ulr_jax.tracing import map_in_blocks, matmul
 
 
 class Scores(NamedTuple):
@@ -36,40 +37,63 @@ def score_folds(
         logits = log_probabilities(logits, outcome)
         losses = -jnp.sum(targets * logits, axis=0)
         hits = jnp.take_along_axis(targets, logits.argmax(axis=0)[None, :], axis=0)[0]
-    spoiled = jnp.isnan(logits).any(axis=0)
-    rows = jnp.stack([losses, jnp.where(spoiled, jnp.nan, hits), jnp.ones_like(hits)])
-    totals = _fold_sums(jnp.where(counts[None, :] == 0, 0, counts[None, :] * rows), ids, folds)
+    # A failed fit's NaN must reach its own fold's scores and no other's.
+    spoiled = ~jnp.isfinite(losses) & (counts != 0)
+    rows = jnp.stack(
+        [jnp.where(jnp.isfinite(losses), losses, 0), hits, jnp.ones_like(hits), spoiled]
+    )
+    loss, hit, size, failures = _fold_sums(counts[None, :] * rows, ids, folds)
     areas = map_in_blocks(
         lambda pair: _auc(*pair, lax.stop_gradient(counts), ids, folds),
         lax.stop_gradient((logits, targets)),
         max(1, 2**22 // len(ids)),
     )
-    auc = jnp.where(jnp.isnan(totals[1]), jnp.nan, jnp.nanmean(areas, axis=0))
-    return Scores(totals[0] / totals[2], totals[1] / totals[2], auc)
+    scores = (loss / size, hit / size, jnp.nanmean(areas, axis=0))
+    return Scores(*(jnp.where(failures == 0, score, jnp.nan) for score in scores))
 
 
 def _fold_sums(rows: Array, ids: Array, folds: int) -> Array:
-    """Sums (n, m) values within folds, to (n, folds)."""
+    """Sums finite (n, m) values within folds, to (n, folds)."""
     if folds <= 32:
-        held = ids[None, None, :] == jnp.arange(folds)[None, :, None]
-        return jnp.where(held, rows[:, None, :], 0).sum(axis=2)
+        held = jax.nn.one_hot(ids, folds, dtype=rows.dtype)
+        return matmul(*lax.optimization_barrier((rows, held)))  # Fused, the product is slower.
     return jax.ops.segment_sum(rows.T, ids, folds).T
 
 
 def _auc(scores: Array, targets: Array, counts: Array, ids: Array, folds: int) -> Array:
     """The chance that a positive row outranks a negative one of its fold; ties count half."""
+    keys = _sort_keys(scores, ids, folds)
+    place = _first_place(lax.sort(keys, is_stable=False), keys)
     positive, negative = counts * targets, counts * (1 - targets)
-    ids, scores, positive, negative = lax.sort(
-        (ids, scores, positive, negative), num_keys=2, is_stable=False
-    )
-    new_fold = jnp.append(True, ids[1:] != ids[:-1])
-    new_score = new_fold | jnp.append(True, scores[1:] != scores[:-1])
-    through = jnp.cumsum(negative)
-    before = jnp.append(0, through[:-1])
-    earlier_folds = lax.cummax(jnp.where(new_fold, before, 0))
-    below = lax.cummax(jnp.where(new_score, before, 0))
-    up_to = lax.cummin(jnp.where(jnp.roll(new_score, -1), through, jnp.inf), reverse=True)
-    wins = positive * ((below + up_to) / 2 - earlier_folds)
-    totals = _fold_sums(jnp.stack([wins, positive, negative]), ids, folds)
-    pairs = totals[1] * totals[2]
-    return jnp.where(pairs > 0, totals[0] / pairs, jnp.nan)
+    tied = jnp.zeros_like(negative).at[place].add(negative, mode="promise_in_bounds")
+    beaten = (jnp.cumsum(tied) - tied / 2).at[place].get(mode="promise_in_bounds")
+    positives, negatives = _fold_sums(jnp.stack([positive, negative]), ids, folds)
+    in_earlier_folds = (jnp.cumsum(negatives) - negatives)[ids]
+    wins = _fold_sums((positive * (beaten - in_earlier_folds))[None, :], ids, folds)[0]
+    return jnp.where(positives * negatives > 0, wins / (positives * negatives), jnp.nan)
+
+
+def _sort_keys(scores: Array, ids: Array, folds: int) -> Array:
+    """Integers that order rows by fold, then score. XLA sorts one integer array far fastest.
+
+    Logits need few of a float32's exponents, which frees four bits for the fold. Between 1/16 and
+    2048 in size they keep every digit, less one bit for each doubling of the folds past 16.
+    """
+    size = jnp.minimum(jnp.abs(scores).astype(jnp.float32), 2047)
+    size = jnp.where(size < 2.0**-4, size / 2 + 2.0**-5, size)
+    steps = lax.bitcast_convert_type(size, jnp.uint32) - np.float32(2.0**-5).view(np.uint32)
+    ordered = jnp.where(scores < 0, 2**27 - steps, 2**27 + steps) & np.uint32(2**28 - 1)
+    fold_bits = max(4, (folds - 1).bit_length())
+    return (ids.astype(jnp.uint32) << (32 - fold_bits)) | (ordered >> (fold_bits - 4))
+
+
+def _first_place(ordered: Array, keys: Array) -> Array:
+    """`jnp.searchsorted` for keys known to be present, in one pass for each bit."""
+
+    def narrow(place: Array, stride: Array) -> tuple[Array, None]:
+        probe = jnp.minimum(place + (stride - 1), len(keys) - 1)
+        below = ordered.at[probe].get(mode="promise_in_bounds", wrap_negative_indices=False) < keys
+        return jnp.where(below, place + stride, place), None
+
+    strides = 2 ** np.arange(len(keys).bit_length(), dtype=np.int32)[::-1]
+    return lax.scan(narrow, jnp.zeros(len(keys), jnp.int32), strides)[0]

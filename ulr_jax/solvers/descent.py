@@ -4,14 +4,16 @@ An outer round computes exact curvature if it is due, takes steps for as long as
 progress, and then judges the result. A solver supplies the steps, as a `Stepper`.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ulr_jax.solvers.problem import RUNNING, Limits, Problem, Solution, Start
+from ulr_jax.solvers.stragglers import while_each
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, select, when
+from ulr_jax.tracing import AnyArray, pytree, select, static, when
 
 _SUFFICIENT_DECREASE = 1e-4
 _GOOD_CONTRACTION = 0.15
@@ -65,6 +67,15 @@ class _State(NamedTuple):
     memory: Any
 
 
+@pytree
+class _Setting:
+    problem: Problem
+    limits: Limits
+    unbounded: AnyArray
+    stepper: Stepper = static()
+    in_batch: bool = static()
+
+
 def descend(
     problem: Problem,
     stepper: Stepper,
@@ -74,6 +85,7 @@ def descend(
     *,
     valid: AnyArray = True,
     exact_memory: bool = False,
+    in_batch: bool = False,
 ) -> Solution:
     """Minimises `problem` from `start`, or from `initial` if that start does not lead to success.
 
@@ -85,6 +97,8 @@ def descend(
         start: A neighbour's solution, to save time.
         valid: False ends at once with `INVALID_INPUT`.
         exact_memory: Whether to end with exact curvature, for other problems to start from.
+        in_batch: Suits one of many vmapped fits, whose optimum matters but not its value. Over
+            short steps the value is estimated from gradients, which halves their cost.
     """
     memory = stepper.blank(initial)
     keeps_memory = memory is not None
@@ -103,26 +117,17 @@ def descend(
         if start.memory is not None:
             memory, stale = start.memory, ~warm
 
-    def refresh(state: _State) -> _State:
-        memory, full_rank = stepper.refresh(problem, state.params)
-        return state._replace(memory=memory, full_rank=full_rank, fresh=~no, debt=jnp.int32(0))
+    setting = _Setting(problem, limits, unbounded, stepper, in_batch)
 
-    def stepping(state: _State) -> Array:
-        impatient = (state.debt >= stepper.patience) & (~state.fresh | (not keeps_memory))
-        settled = state.small & ~state.must_step
-        going = ~settled & ~(impatient & (state.length == 1)) & (state.steps < limits.max_steps)
-        going &= state.fresh | (state.debt < stepper.patience)
-        return (state.status == RUNNING) & ((state.length == 0) | going)
+    def loop(unfinished: Any, advance: Any, state: _State, together_first: bool = True) -> _State:
+        if in_batch:
+            return while_each(unfinished, advance, setting, state, together_first=together_first)
+        return lax.while_loop(partial(unfinished, setting), partial(advance, setting), state)
 
     def one_round(state: _State) -> _State:
-        running = state.status == RUNNING
         if keeps_memory:
-            state = when(running & (state.debt > 0), refresh, state)._replace(length=zero)
-        state = lax.while_loop(
-            stepping,
-            lambda state: _step(problem, stepper, limits, unbounded, state, stepping(state)),
-            state._replace(debt=jnp.int32(0)),
-        )
+            state = loop(_stale, _refresh, state, together_first=False)._replace(length=zero)
+        state = loop(_stepping, _step, state._replace(debt=jnp.int32(0)))
         needs_fresh = unbounded | (needs_rank & state.warm) | exact_memory
         state = _judge(problem, limits, unbounded, needs_fresh, state)
         if start is None:
@@ -158,26 +163,47 @@ def descend(
     return Solution(params, state.value, state.status, state.steps, state.memory, state.full_rank)
 
 
-def _step(
-    problem: Problem,
-    stepper: Stepper,
-    limits: Limits,
-    unbounded: AnyArray,
-    state: _State,
-    active: Array,
-) -> _State:
+def _stale(setting: _Setting, state: _State) -> Array:
+    return (state.status == RUNNING) & (state.debt > 0)
+
+
+def _refresh(setting: _Setting, state: _State) -> _State:
+    # The barrier keeps the compiler from hoisting the work out of its loop.
+    params, _ = lax.optimization_barrier((state.params, state.debt))
+    memory, full_rank = setting.stepper.refresh(setting.problem, params)
+    fresh = jnp.asarray(True)
+    return state._replace(memory=memory, full_rank=full_rank, fresh=fresh, debt=jnp.int32(0))
+
+
+def _stepping(setting: _Setting, state: _State) -> Array:
+    # A line search along an exact direction runs to its end: a refresh would only repeat it.
+    searching = state.fresh & (state.length != 1)
+    patient = (state.debt < setting.stepper.patience) | searching
+    going = (~state.small | state.must_step) & patient & (state.steps < setting.limits.max_steps)
+    return (state.status == RUNNING) & ((state.length == 0) | going)
+
+
+def _step(setting: _Setting, state: _State) -> _State:
     """Evaluates one trial point; then either moves there and plans on, or shortens the step."""
+    problem, stepper, active = setting.problem, setting.stepper, _stepping(setting, state)
     eps = jnp.finfo(state.params.dtype).eps
     first = state.length == 0
     trial = jnp.where(first, state.params, state.params + state.length * state.direction)
     value, gradient = problem.value_and_grad(trial)
     step = trial - state.params
+    by_gradients = problem.slope(state.params, (state.gradient + gradient) / 2, step)
+    if setting.in_batch and state.memory is not None:
+        short = ~first & ~state.fresh & (state.decrement < 0.01 * state.value)
+        _, value = when(
+            active & ~short,
+            lambda carry: (carry[0], problem.value_and_grad(carry[0])[0]),
+            (trial, state.value + by_gradients),
+        )
     magnitude = problem.loss.magnitude(value)
 
     # Near the optimum, values differ by less than their rounding, but gradients still tell.
     wanted = -_SUFFICIENT_DECREASE * state.length * state.decrement
     change = value - state.value
-    by_gradients = problem.slope(state.params, (state.gradient + gradient) / 2, step)
     lower = (change < wanted) | ((change <= 100 * eps * jnp.abs(value)) & (by_gradients < wanted))
     violation = jnp.square(problem.violation(trial, gradient))
     least_decrement = jnp.max(violation / (problem.curvature_bound + problem.l2))
@@ -193,11 +219,11 @@ def _step(
     )
     direction = stepper.propose(problem, memory, trial, gradient, accept & active)
     decrement = -problem.slope(trial, gradient, direction)
-    goal = limits.tol**2 * magnitude
+    goal = setting.limits.tol**2 * magnitude
     slow = moved & ~(decrement < _GOOD_CONTRACTION * state.decrement)
     slow |= moved & (decrement <= goal) & (least_decrement > goal)
     # A slow crawl at a tiny decrement is how separation looks: have it judged at once.
-    urgent = (slow & unbounded & (decrement < 1e-3 * magnitude)) | ~(decrement >= -goal)
+    urgent = (slow & setting.unbounded & (decrement < 1e-3 * magnitude)) | ~(decrement >= -goal)
     accepted = state._replace(
         params=trial,
         value=value,

@@ -18,6 +18,14 @@ from ulr_jax.solvers.problem import Limits, Problem, default_tolerance
 from ulr_jax.tracing import matmul, pytree, static, working_dtype
 
 
+def common_shrinkage(ratio: Array) -> Array:
+    """What to scale all curvature by, if a step met `ratio` times the curvature expected.
+
+    Curvature falls in all directions at once as a fit sharpens, which BFGS alone learns slowly.
+    """
+    return jnp.sqrt(jnp.clip(ratio, 1 / 3, 1))
+
+
 @dataclasses.dataclass(frozen=True)
 class Newton:
     """A `Stepper` whose memory is the inverse Hessian."""
@@ -36,6 +44,8 @@ class Newton:
         curvature = jnp.sum(step * gradient_change)
         rate = jnp.where(curvature > jnp.finfo(step.dtype).tiny ** 0.8, 1 / curvature, 0)
         image = matmul(memory, gradient_change) * rate
+        growth = jnp.where(rate > 0, 1 / common_shrinkage(jnp.sum(image * gradient_change)), 1)
+        memory, image = growth * memory, growth * image
         half = (1 + jnp.sum(image * gradient_change)) / 2 * rate * step - image
         return memory + jnp.outer(half, step) + jnp.outer(step, half)
 

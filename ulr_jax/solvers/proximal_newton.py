@@ -19,6 +19,7 @@ from ulr_jax.solvers.linear import (
     factor_once,
     least_damping,
 )
+from ulr_jax.solvers.newton import common_shrinkage
 from ulr_jax.solvers.newton_cg import MatrixFree
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, matmul
@@ -99,7 +100,8 @@ class ProximalNewton:
         usable = (seen > 1e-3 * expected) & (expected > jnp.finfo(step.dtype).tiny ** 0.8)
         added = jnp.where(usable, gradient_change * lax.rsqrt(seen), 0)
         removed = jnp.where(usable, image * lax.rsqrt(expected), 0)
-        return memory + jnp.outer(added, added) - jnp.outer(removed, removed)
+        shrink = jnp.where(usable, common_shrinkage(seen / expected), 1)
+        return shrink * (memory - jnp.outer(removed, removed)) + jnp.outer(added, added)
 
     def propose(
         self, problem: Problem, memory: Array, params: Array, gradient: Array, wanted: Array
