@@ -7,6 +7,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
+from sklearn.preprocessing import StandardScaler
 
 import ulr_jax as ulr
 from bench import dense, peers
@@ -20,7 +21,8 @@ def news20():
 
 def internet_ads():
     X, labels = (scipy.io.mmread(data_file(f"sparse/internet_ads_{part}.mtx")) for part in "Xb")
-    return sp.csr_matrix(X, dtype=float), (labels[:, 0] > 0).astype(int)
+    X = StandardScaler(with_mean=False).fit_transform(sp.csr_matrix(X, dtype=float))
+    return X, (labels[:, 0] > 0).astype(int)
 
 
 def simulate(rows, columns, per_row, seed=0):

@@ -4,6 +4,10 @@ from pathlib import Path
 import jax
 import pytest
 
+# Most of the suite's time is compilation, and many tests compile the same programs.
+if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
 
 @pytest.fixture(scope="session")
 def data_folder():

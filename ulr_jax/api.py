@@ -1,5 +1,7 @@
 """The names that `ulr_jax` offers at its top level."""
 
+from ulr_jax import inference, uncertainty
+from ulr_jax.inference import *  # noqa: F403
 from ulr_jax.losses import logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model.fit import fit
@@ -9,8 +11,10 @@ from ulr_jax.selection.cross_validation import CrossValidation, cross_validate
 from ulr_jax.selection.path import l1_grid, path
 from ulr_jax.selection.sweep import PAPER_METHODS, sweep, sweep_features
 from ulr_jax.selection.sweep_result import SweepResult
+from ulr_jax.solvers.early_stopping import EarlyStopping
 from ulr_jax.solvers.newton import newton
 from ulr_jax.status import ConvergenceWarning, Status
+from ulr_jax.uncertainty import *  # noqa: F403
 from ulr_jax.uncertainty.kde import kde_bandwidth, kde_density, kde_smooth
 from ulr_jax.uncertainty.kinds import Replicates
 from ulr_jax.uncertainty.point_estimates import point_estimate
@@ -20,6 +24,7 @@ __all__ = [
     "PAPER_METHODS",
     "ConvergenceWarning",
     "CrossValidation",
+    "EarlyStopping",
     "Model",
     "Replicates",
     "SparseMatrix",
@@ -43,3 +48,4 @@ __all__ = [
     "sweep",
     "sweep_features",
 ]
+__all__ += [*inference.__all__, *uncertainty.__all__]

@@ -109,13 +109,13 @@ class Datafit(Objective):
             weights.sum(keepdims=True), first, self.features.squared().transpose_dot(weights)
         )
 
-    def row_curvature(self, params: Array) -> Array:
+    def row_curvature(self, logits: Array) -> Array:
         """Each weighted row's second derivative by its predictor, or an estimate of it."""
-        tail = jnp.exp(-jnp.abs(self.predictor(params)))
+        tail = jnp.exp(-jnp.abs(logits))
         return self.weights * tail / jnp.square(1 + tail)
 
     def curvature_moments(self, params: Array) -> Moments:
-        return self.moments(self.row_curvature(params))
+        return self.moments(self.row_curvature(self.predictor(params)))
 
     def margins(self, params: Array) -> tuple[Array, Array]:
         """Each row's smallest and largest lead of its own label over another."""
@@ -144,6 +144,33 @@ class Datafit(Objective):
         log_shares = jnp.log(jnp.maximum(shares, 1e-12))
         zeros = jnp.zeros(self.features.shape[1], shares.dtype)
         return jnp.append(zeros, log_shares[1] - log_shares[0])
+
+
+class LinearDatafit(Datafit):
+    """A datafit that depends on the parameters through the logits alone."""
+
+    def losses_at(self, logits: Array) -> Array:
+        raise NotImplementedError
+
+    def residuals_at(self, logits: Array) -> Array:
+        """The derivative of the weighted loss by the logits."""
+        raise NotImplementedError
+
+    def curvature_at(self, logits: Array) -> Callable[[Array], Array]:
+        """The product with its second derivative."""
+        raise NotImplementedError
+
+    def row_losses(self, params: Array) -> Array:
+        return self.losses_at(self.predictor(params))
+
+    def value_and_grad(self, params: Array) -> tuple[Array, Array]:
+        logits = self.predictor(params)
+        value = jnp.sum(self.weights * self.losses_at(logits))
+        return value, self.pull_back(self.residuals_at(logits))
+
+    def hessian_product(self, params: Array) -> Callable[[Array], Array]:
+        curvature = self.curvature_at(self.predictor(params))
+        return lambda vector: self.pull_back(curvature(self.linear(vector)))
 
 
 @pytree

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ulr_jax.losses.datafit import Datafit
+from ulr_jax.losses.datafit import LinearDatafit
 from ulr_jax.tracing import pytree
 
 
@@ -28,8 +28,7 @@ def _loss(logits: Array, targets: Array) -> Array:
 
 @_loss.defjvp
 def _loss_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    logits, targets = primals
-    return _loss(*primals), residual(*primals) * tangents[0] - logits * tangents[1]
+    return _loss(*primals), residual(*primals) * tangents[0] - primals[0] * tangents[1]
 
 
 @jax.custom_jvp
@@ -50,20 +49,18 @@ def _residual_jvp(
 
 
 @pytree
-class Logistic(Datafit):
+class Logistic(LinearDatafit):
     """The logistic loss on exact features, with its derivatives in closed form."""
 
-    def row_losses(self, params: Array) -> Array:
-        return _loss(self.predictor(params), self.targets)
+    def losses_at(self, logits: Array) -> Array:
+        return _loss(logits, self.targets)
 
-    def value_and_grad(self, params: Array) -> tuple[Array, Array]:
-        logits = self.predictor(params)
-        value = jnp.sum(self.weights * _loss(logits, self.targets))
-        return value, self.pull_back(self.weights * residual(logits, self.targets))
+    def residuals_at(self, logits: Array) -> Array:
+        return self.weights * residual(logits, self.targets)
+
+    def curvature_at(self, logits: Array) -> Callable[[Array], Array]:
+        curvature = self.row_curvature(logits)
+        return lambda change: curvature * change
 
     def hessian(self, params: Array) -> Array:
-        return self.features.gram(self.row_curvature(params))
-
-    def hessian_product(self, params: Array) -> Callable[[Array], Array]:
-        curvature = self.row_curvature(params)
-        return lambda vector: self.pull_back(curvature * self.linear(vector))
+        return self.features.gram(self.row_curvature(self.predictor(params)))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ulr_jax.losses.datafit import Datafit
+from ulr_jax.losses.datafit import LinearDatafit
 from ulr_jax.tracing import map_in_blocks, pytree
 
 
@@ -27,21 +27,25 @@ def _loss(logits: Array, one_hot: Array) -> Array:
 
 
 @pytree
-class Softmax(Datafit):
+class Softmax(LinearDatafit):
     """The multinomial loss on exact features. Targets are one-hot, of shape (K, m)."""
 
-    def row_losses(self, params: Array) -> Array:
-        return _loss(self.predictor(params), self.targets)
+    def losses_at(self, logits: Array) -> Array:
+        return _loss(logits, self.targets)
 
-    def value_and_grad(self, params: Array) -> tuple[Array, Array]:
-        logits = self.predictor(params)
+    def residuals_at(self, logits: Array) -> Array:
         others = (1 - self.targets) * jax.nn.softmax(logits, axis=0)
-        residual = others - self.targets * others.sum(axis=0, keepdims=True)
-        value = jnp.sum(self.weights * _loss(logits, self.targets))
-        return value, self.pull_back(self.weights[None, :] * residual)
+        return self.weights[None, :] * (others - self.targets * others.sum(axis=0, keepdims=True))
 
-    def row_curvature(self, params: Array) -> Array:
-        probabilities = jax.nn.softmax(self.predictor(params), axis=0)
+    def curvature_at(self, logits: Array) -> Callable[[Array], Array]:
+        probabilities = jax.nn.softmax(logits, axis=0)
+        weighted = self.weights[None, :] * probabilities
+        return lambda change: (
+            weighted * (change - jnp.sum(probabilities * change, axis=0, keepdims=True))
+        )
+
+    def row_curvature(self, logits: Array) -> Array:
+        probabilities = jax.nn.softmax(logits, axis=0)
         return self.weights[None, :] * probabilities * (1 - probabilities)
 
     def hessian(self, params: Array) -> Array:
@@ -62,17 +66,6 @@ class Softmax(Datafit):
         own = jnp.eye(classes, dtype=params.dtype)[:, :, None, None]
         blocks = own * couplings.sum(axis=1, keepdims=True) - couplings
         return blocks.transpose(0, 2, 1, 3).reshape(classes * size, classes * size)
-
-    def hessian_product(self, params: Array) -> Callable[[Array], Array]:
-        probabilities = jax.nn.softmax(self.predictor(params), axis=0)
-        weighted = self.weights[None, :] * probabilities
-
-        def product(vector: Array) -> Array:
-            change = self.linear(vector)
-            mean = jnp.sum(probabilities * change, axis=0, keepdims=True)
-            return self.pull_back(weighted * (change - mean))
-
-        return product
 
     def margins(self, params: Array) -> tuple[Array, Array]:
         linear = self.linear(params)

@@ -89,7 +89,7 @@ class SparseMatrix:
 
     @classmethod
     def from_jax(cls, matrix: Any) -> "SparseMatrix":
-        """From a `BCOO` or `BCSR` matrix. Under a transformation, its values stay differentiable."""
+        """From a `BCOO` or `BCSR` matrix. Traced values stay differentiable."""
         if matrix.ndim != 2 or matrix.n_batch or matrix.n_dense:
             raise ValueError("a JAX sparse matrix must have two sparse axes and no others")
         matrix = matrix.to_bcoo() if hasattr(matrix, "to_bcoo") else matrix

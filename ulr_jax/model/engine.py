@@ -17,7 +17,7 @@ from ulr_jax.losses.datafit import AutodiffCurvature, Datafit
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.frame import spread_fractions
 from ulr_jax.model import methods
-from ulr_jax.model.solver_choice import run_solver, stepper_for
+from ulr_jax.model.solver_choice import WARM, run_solver, stepper_for
 from ulr_jax.model.task import Task
 from ulr_jax.solvers.descent import Stepper
 from ulr_jax.solvers.implicit import attach_derivative
@@ -35,6 +35,8 @@ class Member(NamedTuple):
 
     datafit: Datafit
     learned: Any
+    count: Array
+    """The training rows' total weight."""
     variance: Array | None
     """Of each column in the task's frame, exactly 0 if constant; None where nothing needs it."""
     mean_square: Array | None
@@ -63,11 +65,11 @@ def build_member(task: Task, counts: Array | None = None) -> Member:
         features, learned, structure.method, softmax, targets, weights, task.offset
     )
     if not measure:
-        return Member(datafit, learned, None, None)
+        return Member(datafit, learned, counts.sum(), None, None)
     _, mean, mean_square = datafit.moments(shares)
     variance = mean_square - mean * mean
     constant = variance <= 64 * jnp.finfo(mean.dtype).eps * mean_square
-    return Member(datafit, learned, jnp.where(constant, 0, variance), mean_square)
+    return Member(datafit, learned, counts.sum(), jnp.where(constant, 0, variance), mean_square)
 
 
 def _normalised(weights: Array) -> Array:
@@ -97,6 +99,8 @@ def pose(task: Task, member: Member, l1: AnyArray, l2: AnyArray) -> tuple[Proble
     datafit, structure = member.datafit, task.structure
     shares = datafit.class_shares()
     initial = datafit.null_params(lax.stop_gradient(shares))
+    if task.early_stopping is not None:
+        l2 = jnp.where(l2 == 0, task.early_stopping.ridge / member.count, l2)
     unit, varies = task.frame.scale, jnp.asarray(True)
     if member.variance is not None:
         varies = member.variance != 0
@@ -178,7 +182,7 @@ def solve(
         problem, initial, valid = pose(task, member, l1, l2)
         constants = lax.stop_gradient((problem, initial, task.limits, start, valid))
         stepper = _stepper(task, initial.size)
-        solution = run_solver(task.structure, stepper, *constants, **flags)
+        solution = run_solver(task.structure, stepper, task.early_stopping, *constants, **flags)
         params = attach_derivative(solution.params, problem, task.structure.direct)
         if params.ndim == 2:
             # Softmax ignores a shift common to all classes; only a penalty settles it.
@@ -208,15 +212,18 @@ def cold_start(task: Task) -> Start | None:
         return None
     stack, size = task.targets.shape[:-1], task.shape[1] + 1
     params = jnp.zeros((*stack, size), task.targets.dtype)
+    unusable = jnp.zeros(stack if task.structure.separate_targets else (), bool)
+    if task.structure.solver == "row-space":
+        return Start(params, jnp.zeros_like(task.targets), unusable, unusable)
     if task.structure.separate_targets:
-        unusable = jnp.zeros(stack, bool)
         return Start(params, jax.vmap(_stepper(task, size).blank)(params), unusable, unusable)
-    return Start(params, _stepper(task, params.size).blank(params), np.False_, np.False_)
+    return Start(params, _stepper(task, params.size).blank(params), unusable, unusable)
 
 
 def shares_starts(task: Task) -> bool:
     """Whether a fit ends at the same point from any start, so that it may use a neighbour's."""
-    return methods.is_convex(task.structure.method) and task.early_stopping is None
+    structure, stops_early = task.structure, task.early_stopping is not None
+    return methods.is_convex(structure.method) and not stops_early and structure.solver in WARM
 
 
 def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
@@ -249,8 +256,9 @@ def along_penalties(
 def shared_start(task: Task) -> Start | None:
     """A start for fits to subsets of the task's rows, where one pays."""
     single = task.l1.size == task.l2.size == 1
-    # Without a rank check, tied L1 solutions would be settled by rows outside the subset.
-    checkable = task.structure.direct or not task.structure.has_l1
+    # Without a rank check, tied L1 solutions would be settled by rows outside the subset. A start
+    # in the space of rows loses most of its worth when some of them go.
+    checkable = task.structure.direct or task.structure.solver == "newton-cg"
     if not (single and checkable and shares_starts(task)):
         return None
     return pilot(task, task.l1.reshape(()), task.l2.reshape(()), borrowed=True)
@@ -296,6 +304,8 @@ def members_per_block(task: Task, targets: int | None = None) -> int:
     (rows, columns), size = task.shape, _parameters(task)
     targets = task.targets.size // rows if targets is None else targets
     cells = targets * (4 * rows + 12 * columns)
+    if task.structure.solver == "row-space":
+        cells = targets * (12 * rows + 4 * columns)
     if task.structure.direct:
         cells += targets * (4 * size * (columns + 1) + min(rows, 4096) * columns // 4)
     if task.structure.method not in (None, *methods.POINT_METHODS):

@@ -53,7 +53,8 @@ def fit(
         penalty_factor: (d,) or (K, d) multipliers of both penalties; `inf` leaves a feature out.
         offset: (m,) or (m, K), added to the logits.
         method: How to use uncertain features.
-        solver: "auto", "newton", "newton-cg", "proximal-newton", "interior-point" or "lbfgs".
+        solver: "auto", "newton", "newton-cg", "row-space", "proximal-newton",
+            "interior-point" or "lbfgs".
         curvature: "autodiff" takes second derivatives from JAX instead of their closed form.
         early_stopping: True or an `EarlyStopping`, for Komarek's rules with "newton-cg".
         tol: The fit ends when a Newton step would lower the objective by under tol² of its

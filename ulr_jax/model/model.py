@@ -100,7 +100,7 @@ def estimates(frame: Frame, solution: Solution) -> dict[str, Any]:
 
 
 def assemble(prepared: Prepared, fields: dict[str, Any], batch: tuple[int, ...] = ()) -> Model:
-    """A model from its `estimates`. The rest never enters the program, so labels keep their type."""
+    """A model from its `estimates`. Labels never enter the program, so they keep their type."""
     task = prepared.task
     settings = {
         "classes": prepared.classes,

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from ulr_jax.tracing import is_concrete
 
-SOLVERS = ("auto", "newton", "newton-cg", "proximal-newton", "interior-point", "lbfgs")
+SOLVERS = ("auto", "newton", "newton-cg", "row-space", "proximal-newton", "interior-point", "lbfgs")
 L1_SOLVERS = ("proximal-newton", "interior-point")
 MULTICLASS = ("softmax", "vote", "normalized")
 CURVATURES = ("analytic", "autodiff")

@@ -1,32 +1,54 @@
 """Which solver `auto` picks, and how a solver's name becomes a run."""
 
-from jax import Array
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
 
 from ulr_jax.model.options import L1_SOLVERS, Structure
+from ulr_jax.solvers import interior_point, lbfgs, row_space
 from ulr_jax.solvers.descent import Stepper, descend
+from ulr_jax.solvers.early_stopping import EarlyStopping, stop_early
 from ulr_jax.solvers.newton import Newton
 from ulr_jax.solvers.newton_cg import NewtonCG
 from ulr_jax.solvers.problem import Limits, Problem, Solution, Start
-from ulr_jax.solvers.proximal_newton import ProximalNewton, ProximalNewtonCG
+from ulr_jax.solvers.projected_cg import ProjectedCG
+from ulr_jax.solvers.proximal_newton import ProximalNewton
 from ulr_jax.tracing import AnyArray, on_cpu
 
 MAX_DIRECT_PARAMETERS = 16_384
+WARM = ("newton", "newton-cg", "proximal-newton", "row-space")
+"""The solvers that can start from a neighbouring solution."""
 
 
-def choose_solver(
-    solver: str, has_l1: bool, rows: int, parameters: int, sparse: bool
-) -> tuple[str, bool]:
+class Traits(NamedTuple):
+    """What the choice of a solver rests on. `linear` says that the loss is a `LinearDatafit`."""
+
+    rows: int
+    columns: int
+    parameters: int
+    has_l1: bool
+    has_l2: bool
+    sparse: bool
+    linear: bool
+
+
+def choose_solver(solver: str, traits: Traits) -> tuple[str, bool]:
     """The solver's name, and whether it solves its Newton systems directly."""
-    if sparse:
-        direct = parameters <= 64
-    else:
-        direct = parameters <= 256 or parameters <= min(rows // 8, 1024 if on_cpu() else 4096)
-    if solver == "auto":
-        solver = "proximal-newton" if has_l1 else "newton" if direct else "newton-cg"
-    if solver == "newton" and parameters > MAX_DIRECT_PARAMETERS:
+    size = traits.parameters
+    direct = size <= 256 or size <= min(traits.rows // 8, 1024 if on_cpu() else 4096)
+    direct = size <= 32 if traits.sparse else direct
+    if solver == "auto" and traits.has_l1:
+        solver = "proximal-newton"
+    elif solver == "auto":
+        wide = traits.linear and traits.has_l2 and traits.columns >= 2 * traits.rows
+        solver = "newton" if direct else "row-space" if wide else "newton-cg"
+    if solver == "row-space" and not (traits.linear and traits.has_l2):
+        raise ValueError("solver='row-space' needs l2 > 0, exact features and analytic curvature")
+    if solver == "newton" and size > MAX_DIRECT_PARAMETERS:
         raise ValueError(
-            f"solver='newton' takes at most {MAX_DIRECT_PARAMETERS:,} parameters, got"
-            f" {parameters:,}: use 'newton-cg'"
+            f"solver='newton' takes at most {MAX_DIRECT_PARAMETERS:,} parameters, got {size:,}:"
+            " use 'newton-cg'"
         )
     return solver, solver == "newton" or (direct and solver in L1_SOLVERS)
 
@@ -34,17 +56,17 @@ def choose_solver(
 def stepper_for(
     structure: Structure, rows: int, columns: int, parameters: int, ridge_path: bool
 ) -> Stepper:
-    if structure.direct:
-        # A Hessian costs about this many gradients.
-        patience = min(6 + parameters // 8, 16)
-        return ProximalNewton(patience) if structure.has_l1 or ridge_path else Newton(patience)
-    wide = 2 * columns > rows
-    return ProximalNewtonCG(wide) if structure.has_l1 else NewtonCG(wide)
+    if not structure.direct:
+        return ProjectedCG() if structure.has_l1 else NewtonCG(wide=2 * columns > rows)
+    # A Hessian costs about this many gradients.
+    patience = min(6 + parameters // 8, 16)
+    return ProximalNewton(patience) if structure.has_l1 or ridge_path else Newton(patience)
 
 
 def run_solver(
     structure: Structure,
     stepper: Stepper,
+    early_stopping: EarlyStopping | None,
     problem: Problem,
     initial: Array,
     limits: Limits,
@@ -52,4 +74,23 @@ def run_solver(
     valid: AnyArray,
     **flags: bool,
 ) -> Solution:
-    return descend(problem, stepper, initial, limits, start, valid=valid, **flags)
+    """Runs the structure's solver. `flags` are those of `descend`."""
+    if early_stopping is not None:
+        return stop_early(problem, initial, lax.stop_gradient(early_stopping), valid)
+    if structure.solver in ("newton", "newton-cg", "proximal-newton"):
+        return descend(problem, stepper, initial, limits, start, valid=valid, **flags)
+
+    # The others hand their result to Newton's loop, so all share one tolerance and one verdict.
+    share = Limits(limits.tol, jnp.where(valid, jnp.floor(0.8 * limits.max_steps), 0))
+    memory = None
+    if structure.solver == "row-space":
+        params, steps, memory = row_space.approach(problem, initial, share, start)
+    elif structure.solver == "lbfgs":
+        params, steps = lbfgs.approach(problem, initial, share)
+    else:
+        params, steps = interior_point.approach(problem, initial, share, structure.direct)
+    rest = Limits(limits.tol, limits.max_steps - steps)
+    solution = descend(problem, stepper, params, rest, valid=valid)
+    if structure.solver == "interior-point":
+        solution = solution._replace(duality_gap=interior_point.gap_at(problem, solution.params))
+    return solution._replace(steps=solution.steps + steps, memory=memory)

@@ -17,7 +17,8 @@ from ulr_jax.model.options import (
     check_choice,
     check_count,
 )
-from ulr_jax.model.solver_choice import choose_solver
+from ulr_jax.model.solver_choice import Traits, choose_solver
+from ulr_jax.solvers.early_stopping import EarlyStopping
 from ulr_jax.solvers.problem import Limits, default_tolerance
 from ulr_jax.tracing import (
     AnyArray,
@@ -58,7 +59,7 @@ class Task:
     penalty_factor: AnyArray | None
     class_weight: AnyArray | None
     limits: Limits
-    early_stopping: Any
+    early_stopping: EarlyStopping | None
     key: AnyArray | None
     valid: AnyArray
     structure: Structure = static()
@@ -142,12 +143,17 @@ def prepare(
     }
     classes = shaped("classes", classes, [(2,)])
     # Labels and settings go their own ways, so that one traced number leaves NumPy labels whole.
-    encoded = host_or_device_labels(y, classes, num_classes=num_classes)
+    encoded = _encode_labels(y, classes, num_classes=num_classes)
     numbers, valid = _narrow(arguments, encoded.valid)
 
     known_l1 = is_concrete(arguments["l1"])
     has_l1 = not known_l1 or bool(np.any(np.asarray(arguments["l1"]) != 0))
-    if early_stopping is not None and early_stopping is not False:
+    early_stopping = EarlyStopping() if early_stopping is True else early_stopping or None
+    if early_stopping is not None:
+        if not isinstance(early_stopping, EarlyStopping):
+            raise ValueError(
+                f"early_stopping must be True or an EarlyStopping, got {early_stopping!r}"
+            )
         check_choice("solver, with early_stopping,", solver, ("auto", "newton-cg"))
         solver = "newton-cg"
     if has_l1 and solver not in ("auto", *L1_SOLVERS):
@@ -157,8 +163,17 @@ def prepare(
 
     features, frame, usable = methods.condition(X, arguments["weights"], method)
     parameters = (columns + 1) * (num_classes if outcome == "softmax" and num_classes else 1)
-    sparse = isinstance(features, ChunkedMatrix)
-    solver, direct = choose_solver(solver, has_l1, rows, parameters, sparse)
+    known_l2 = is_concrete(arguments["l2"])
+    traits = Traits(
+        rows,
+        columns,
+        parameters,
+        has_l1,
+        has_l2=not known_l2 or bool(np.any(np.asarray(arguments["l2"]))),
+        sparse=isinstance(features, ChunkedMatrix),
+        linear=methods.is_convex(method) and curvature == "analytic",
+    )
+    solver, direct = choose_solver(solver, traits)
     structure = Structure(
         outcome,
         method,
@@ -180,7 +195,7 @@ def prepare(
         penalty_factor=numbers["penalty_factor"],
         class_weight=numbers["class_weight"],
         limits=Limits(numbers["tol"], numbers["max_steps"]),
-        early_stopping=None,
+        early_stopping=early_stopping,
         key=key,
         valid=valid & usable,
         structure=structure,
@@ -189,7 +204,7 @@ def prepare(
     return Prepared(task, encoded.classes, names, arguments)
 
 
-host_or_device_labels = host_or_device(encode_labels)
+_encode_labels = host_or_device(encode_labels)
 
 
 def shaped(name: str, value: Any, shapes: list[tuple[int | None, ...]]) -> AnyArray:

@@ -43,9 +43,9 @@ class Stepper(Protocol):
         ...
 
     def propose(
-        self, problem: Problem, memory: Any, params: Array, gradient: Array, wanted: Array
+        self, problem: Problem, memory: Any, params: Array, gradient: Array, goal: Array
     ) -> Array:
-        """The step to the model's minimum. It may skip the work unless `wanted`."""
+        """The step to the model's minimum. It may be zero if the decrement is surely under `goal`."""
         ...
 
 
@@ -217,9 +217,10 @@ def _step(setting: _Setting, state: _State) -> _State:
         jnp.where(moved, step, 0),
         jnp.where(moved, gradient - state.gradient, 0),
     )
-    direction = stepper.propose(problem, memory, trial, gradient, accept & active)
-    decrement = -problem.slope(trial, gradient, direction)
     goal = setting.limits.tol**2 * magnitude
+    needed = jnp.where(accept & active, goal, jnp.inf)
+    direction = stepper.propose(problem, memory, trial, gradient, needed)
+    decrement = -problem.slope(trial, gradient, direction)
     slow = moved & ~(decrement < _GOOD_CONTRACTION * state.decrement)
     slow |= moved & (decrement <= goal) & (least_decrement > goal)
     # A slow crawl at a tiny decrement is how separation looks: have it judged at once.

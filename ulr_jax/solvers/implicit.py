@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.solvers.linear import Operator, centring_preconditioner, conjugate_gradients, factor
+from ulr_jax.solvers.linear import Operator, centring, conjugate_gradients, factor
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import matmul
 
@@ -57,6 +57,6 @@ def _differentiate(
 
 def _preconditioner(problem: Problem, params: Array, support: Array, direct: bool) -> Operator:
     if not direct:
-        return centring_preconditioner(problem.loss.curvature_moments(params), problem.l2, support)
+        return centring(problem.loss.curvature_moments(params), problem.l2, support)
     inverse = factor(problem.hessian(params), support.ravel()).inverse()
     return lambda vector: matmul(inverse, vector.ravel()).reshape(params.shape)

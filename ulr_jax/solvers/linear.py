@@ -65,28 +65,45 @@ def factor(hessian: Array, free: Array) -> Factor:
     return lax.while_loop(failed, retry, unset)
 
 
-def centring_preconditioner(
-    moments: Moments, ridge: Array, free: Array, data_share: AnyArray = 1.0
-) -> Operator:
-    """The inverse Hessian if the centred features were uncorrelated.
+class Centring(NamedTuple):
+    """The Hessian as it would be if the centred features were uncorrelated.
 
-    It centres in the space of parameters, so sparse features stay sparse. A `data_share` under
-    one leans towards the ridge, which is all the curvature in most directions of wide data.
+    It centres in the space of parameters, so sparse features stay sparse. Calling it applies the
+    inverse, as a preconditioner.
+    """
+
+    mean: Array
+    inverse_diagonal: Array
+
+    def to_params(self, centred: Array) -> Array:
+        """From a step whose intercept is at the mean to one whose intercept is at zero."""
+        last = jnp.arange(centred.shape[-1]) == centred.shape[-1] - 1
+        shift = jnp.sum(self.mean * centred, axis=-1, keepdims=True)
+        return centred - jnp.where(jnp.broadcast_to(last, centred.shape), shift, 0)
+
+    def centre(self, gradient: Array) -> Array:
+        """The transpose of `to_params`."""
+        return gradient - self.mean * gradient[..., -1:]
+
+    def __call__(self, residual: Array) -> Array:
+        return self.to_params(self.inverse_diagonal * self.centre(residual))
+
+
+def centring(moments: Moments, ridge: Array, free: Array, data_share: float = 1.0) -> Centring:
+    """From the features' moments under the rows' curvature.
+
+    A `data_share` under one leans towards the ridge, which is all the curvature that most
+    directions of wide data have.
     """
     floor = jnp.finfo(ridge.dtype).tiny ** 0.9
     total = jnp.maximum(moments.total, floor)
     mean = jnp.where(free[..., :-1], moments.first / total, 0)
     spread = jnp.maximum(moments.second - moments.first * mean, 1e-6 * moments.second)
-    diagonal = data_share * jnp.concatenate([spread, total], axis=-1) + ridge
-    inverse = jnp.where(free & (diagonal > floor), 1 / diagonal, 0)
-    mean = jnp.concatenate([mean, jnp.zeros_like(total)], axis=-1)
-    is_intercept = jnp.broadcast_to(jnp.arange(mean.shape[-1]) == mean.shape[-1] - 1, mean.shape)
-
-    def apply(residual: Array) -> Array:
-        scaled = inverse * (residual - mean * residual[..., -1:])
-        return scaled - jnp.where(is_intercept, jnp.sum(mean * scaled, -1, keepdims=True), 0)
-
-    return apply
+    diagonal = jnp.concatenate([data_share * spread, total], axis=-1) + ridge
+    return Centring(
+        jnp.concatenate([mean, jnp.zeros_like(total)], axis=-1),
+        jnp.where(free & (diagonal > floor), 1 / diagonal, 0),
+    )
 
 
 class Iterate(NamedTuple):

@@ -50,7 +50,7 @@ class Newton:
         return memory + jnp.outer(half, step) + jnp.outer(step, half)
 
     def propose(
-        self, problem: Problem, memory: Array, params: Array, gradient: Array, wanted: Array
+        self, problem: Problem, memory: Array, params: Array, gradient: Array, goal: Array
     ) -> Array:
         return jnp.where(problem.free, -matmul(memory, gradient.ravel()).reshape(params.shape), 0)
 

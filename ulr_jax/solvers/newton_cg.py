@@ -5,18 +5,16 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from ulr_jax.solvers.linear import Operator, centring_preconditioner, conjugate_gradients
+from ulr_jax.solvers.linear import centring, conjugate_gradients
 from ulr_jax.solvers.problem import Problem
 
-_MAX_CG_STEPS = 250
+MAX_CG_STEPS = 250
 
 
 @dataclasses.dataclass(frozen=True)
 class MatrixFree:
     """The parts of a `Stepper` that keeps no curvature between steps."""
 
-    wide: bool
-    """Whether features outnumber rows, so that the ridge is most directions' only curvature."""
     patience: int = 4
 
     def blank(self, params: Array) -> None:
@@ -28,23 +26,25 @@ class MatrixFree:
     def update(self, problem: Problem, memory: None, step: Array, gradient_change: Array) -> None:
         return None
 
-    def system(self, problem: Problem, params: Array) -> tuple[Operator, Operator]:
-        """The Hessian's product at `params`, and a preconditioner for it."""
-        moments = problem.loss.curvature_moments(params)
-        share = 0.02 if self.wide else 1.0
-        precondition = centring_preconditioner(moments, problem.l2, problem.free, share)
-        return problem.hessian_product(params), precondition
-
 
 @dataclasses.dataclass(frozen=True)
 class NewtonCG(MatrixFree):
     """A `Stepper` that needs only products with the features."""
 
+    wide: bool = False
+    """Whether features outnumber rows, so that the ridge is most directions' only curvature."""
+
     def propose(
-        self, problem: Problem, memory: None, params: Array, gradient: Array, wanted: Array
+        self, problem: Problem, memory: None, params: Array, gradient: Array, goal: Array
     ) -> Array:
-        product, precondition = self.system(problem, params)
+        moments = problem.loss.curvature_moments(params)
+        precondition = centring(moments, problem.l2, problem.free, 0.02 if self.wide else 1.0)
+        # The ridge alone bounds the decrement, which often saves the last solve.
+        ridge_only = centring(moments, problem.l2, problem.free, 0.0)
+        bound = jnp.sum(ridge_only.inverse_diagonal * jnp.square(ridge_only.centre(gradient)))
+        skip = ((bound <= goal) & ~problem.may_diverge) | (goal == jnp.inf)
         # Telling separation from convergence takes an accurate step.
-        accuracy = jnp.where(problem.may_diverge, 1e-3, 0.3 if self.wide else 0.03)
-        limit = jnp.where(wanted, _MAX_CG_STEPS, 0)
+        accuracy = jnp.where(problem.may_diverge, 1e-3, 0.2 if self.wide else 0.05)
+        product = problem.hessian_product(params)
+        limit = jnp.where(skip, 0, MAX_CG_STEPS)
         return conjugate_gradients(product, -gradient, precondition, accuracy, limit)

@@ -13,14 +13,11 @@ from jax import Array, lax
 
 from ulr_jax.solvers.linear import (
     Operator,
-    centring_preconditioner,
-    conjugate_gradients,
     factor,
     factor_once,
     least_damping,
 )
 from ulr_jax.solvers.newton import common_shrinkage
-from ulr_jax.solvers.newton_cg import MatrixFree
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, matmul
 
@@ -104,7 +101,7 @@ class ProximalNewton:
         return shrink * (memory - jnp.outer(removed, removed)) + jnp.outer(added, added)
 
     def propose(
-        self, problem: Problem, memory: Array, params: Array, gradient: Array, wanted: Array
+        self, problem: Problem, memory: Array, params: Array, gradient: Array, goal: Array
     ) -> Array:
         hessian = memory + jnp.diag(problem.l2.ravel())
 
@@ -117,23 +114,5 @@ class ProximalNewton:
 
         if problem.l1 is None:
             return solve_on(problem.free, -gradient)
-        rounds = jnp.where(wanted, 20 + params.size, 0)
-        return _minimise_model(problem, params, gradient, product, solve_on, rounds)
-
-
-@dataclasses.dataclass(frozen=True)
-class ProximalNewtonCG(MatrixFree):
-    """A `Stepper` for many features, which solves on the working set by conjugate gradients."""
-
-    def propose(
-        self, problem: Problem, memory: None, params: Array, gradient: Array, wanted: Array
-    ) -> Array:
-        product = problem.hessian_product(params)
-        moments = problem.loss.curvature_moments(params)
-
-        def solve_on(working: Array, right: Array) -> Array:
-            precondition = centring_preconditioner(moments, problem.l2, working)
-            return conjugate_gradients(product, right, precondition, 0.05, 50)
-
-        rounds = jnp.where(wanted, 20, 0)
+        rounds = jnp.where(goal < jnp.inf, 20 + params.size, 0)
         return _minimise_model(problem, params, gradient, product, solve_on, rounds)

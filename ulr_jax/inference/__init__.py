@@ -1,0 +1,3 @@
+"""Standard errors, summaries and the bootstrap."""
+
+__all__: list[str] = []
