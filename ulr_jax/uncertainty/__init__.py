@@ -1,3 +1,5 @@
 """The kinds of uncertain feature, sampling, the KDE, point estimates and the population model."""
 
-__all__: list[str] = []
+from ulr_jax.uncertainty.kinds import Draws, Gaussian, Interval, Replicates, join
+
+__all__ = ["Draws", "Gaussian", "Interval", "Replicates", "join"]

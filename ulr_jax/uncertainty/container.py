@@ -1,0 +1,141 @@
+"""What all kinds of uncertain feature share: a shape, names, and selection of rows and columns."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ulr_jax.tracing import AnyArray, as_array, is_concrete
+
+Names = tuple[str, ...] | None
+
+
+class Uncertain:
+    """An (m, d) table of features that are not known exactly, and a pytree.
+
+    `X[rows]` takes a slice, a mask or indices; `X[["a", "b"]]` takes columns by name. Arrays keep
+    their own precision. Values are checked by the function that uses them.
+    """
+
+    _leaves: ClassVar[tuple[str, ...]]
+    _static: ClassVar[tuple[str, ...]] = ("names",)
+    names: Names
+
+    def __init_subclass__(cls) -> None:
+        # JAX rebuilds pytrees around arbitrary leaves, so that must bypass the constructor.
+        def flatten(self: Uncertain) -> tuple[list[Any], tuple[Any, ...]]:
+            leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in cls._leaves]
+            return leaves, tuple(getattr(self, name) for name in cls._static)
+
+        def unflatten(static: tuple[Any, ...], leaves: Iterable[Any]) -> Uncertain:
+            fields = zip(cls._leaves + cls._static, (*leaves, *static), strict=True)
+            return object.__new__(cls)._set(**dict(fields))
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def _set(self, **fields: Any) -> Self:
+        self.__dict__.update(fields)
+        return self
+
+    def _replace(self, **fields: Any) -> Self:
+        return object.__new__(type(self))._set(**(self.__dict__ | fields))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise TypeError(f"{type(self).__name__} is not a plain array: it would lose its errors")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(rows, features), after any leading axes that are there for `jax.vmap`."""
+        return getattr(self, self._leaves[0]).shape
+
+    @property
+    def columns(self) -> Names:
+        return self.names
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Self:
+        if isinstance(index, str):
+            index = [index]
+        if isinstance(index, list) and index and all(isinstance(name, str) for name in index):
+            absent = [name for name in index if name not in (self.names or ())]
+            if absent or self.names is None:
+                raise KeyError(f"no columns {absent} among {self.names}")
+            position = {name: at for at, name in enumerate(self.names)}
+            taken = self.take_columns(np.array([position[name] for name in index]))
+            return taken._replace(names=read_names(index, None, len(index)))
+        if isinstance(index, tuple):
+            raise TypeError("select rows with X[rows], and columns with X[list_of_names]")
+        if isinstance(index, slice):
+            return self.take_rows(index)
+        rows = as_array(index, "rows").reshape(-1)
+        return self.take_rows(rows if rows.size else rows.astype(int))
+
+    def take_rows(self, rows: Any) -> Self:
+        return jax.tree.map(lambda leaf: pick(leaf, rows), self)
+
+    def take_columns(self, columns: np.ndarray) -> Self:
+        """The columns at these positions, without names."""
+        return jax.tree.map(lambda leaf: leaf[:, columns], self)._replace(names=None)
+
+    def __repr__(self) -> str:
+        fields = ((name, getattr(self, name)) for name in self._leaves + self._static)
+        shown = (
+            f"{name}=<{value.dtype}{list(value.shape)}>"
+            if getattr(value, "ndim", 0)
+            else f"{name}={value!r}"
+            for name, value in fields
+            if value is not None
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def pick(array: AnyArray, rows: Any) -> AnyArray:
+    return (array if is_concrete(rows) else jnp.asarray(array))[rows]
+
+
+def column_names(table: Any) -> Names:
+    """The names of a data frame's or a container's columns, if all are text."""
+    names = getattr(table, "columns", None)
+    if names is None or not all(isinstance(name, str) for name in names):
+        return None
+    return tuple(str(name) for name in names)
+
+
+def read_names(names: Sequence[str] | None, table: Any, count: int) -> Names:
+    """The given names, or else those of `table`."""
+    if names is None:
+        names = column_names(table)
+    if names is None:
+        return None
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if len(names) != count or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"names must be {count} strings, one for each column, got {names}")
+    if len(set(names)) < count:
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"names must differ, but {repeated!r} is there twice")
+    return tuple(map(str, names))
+
+
+def read_table(table: Any, name: str, axes: tuple[str, ...] = ("rows", "features")) -> AnyArray:
+    """`table` as an array with these last axes."""
+    array = as_array(table, name)
+    if array.ndim < len(axes) or 0 in array.shape[1 - len(axes) :]:
+        hint = f"; for one feature, pass {name}[:, None]" if array.ndim == len(axes) - 1 else ""
+        raise ValueError(f"{name} must have shape ({', '.join(axes)}), got {array.shape}{hint}")
+    return array
+
+
+def in_order_of(table: Any, names: Names) -> Any:
+    """A data frame or series labelled with these very names, put in their order."""
+    labels = getattr(table, "columns", getattr(table, "index", None))
+    if names is None or labels is None or callable(labels) or set(labels) != set(names):
+        return table
+    return table[list(names)]
