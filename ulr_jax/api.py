@@ -4,9 +4,12 @@ from ulr_jax import inference, uncertainty
 from ulr_jax.inference import *  # noqa: F403
 from ulr_jax.losses import logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
+from ulr_jax.model.blocks import array_blocks
 from ulr_jax.model.fit import fit
 from ulr_jax.model.model import Model
+from ulr_jax.model.out_of_core import fit_blocks
 from ulr_jax.model.predict import predict, predict_logit, predict_proba
+from ulr_jax.model.streaming import fit_stream
 from ulr_jax.selection.cross_validation import CrossValidation, cross_validate
 from ulr_jax.selection.path import l1_grid, path
 from ulr_jax.selection.sweep import PAPER_METHODS, sweep, sweep_features
@@ -30,8 +33,11 @@ __all__ = [
     "SparseMatrix",
     "Status",
     "SweepResult",
+    "array_blocks",
     "cross_validate",
     "fit",
+    "fit_blocks",
+    "fit_stream",
     "kde_bandwidth",
     "kde_density",
     "kde_smooth",

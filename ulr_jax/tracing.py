@@ -37,7 +37,7 @@ def working_dtype() -> np.dtype:
 
 def on_cpu() -> bool:
     """Whether computations go to the CPU by default."""
-    device = jax.config.jax_default_device
+    device = jax.config.values["jax_default_device"]
     return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
 
 
@@ -54,7 +54,7 @@ def as_array(value: Any, name: str) -> AnyArray:
     elif isinstance(value, list | tuple) and value and isinstance(value[0], jax.core.Tracer):
         array = jnp.asarray(value)
     elif isinstance(value, np.ma.MaskedArray):
-        array = value.astype(float).filled(np.nan)
+        array = np.ma.filled(value.astype(float), np.nan)
     else:
         try:
             array = np.asarray(value)

@@ -5,6 +5,7 @@ XLA runs well on every back end, however uneven the rows are.
 """
 
 import functools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -37,8 +38,7 @@ class Chunks:
     slot_axis: int = static()
 
     def squared(self) -> "Chunks":
-        values = None if self.values is None else jnp.square(self.values)
-        return Chunks(self.indices, values, self.owners, self.rows, self.slot_axis)
+        return self if self.values is None else replace(self, values=jnp.square(self.values))
 
 
 def plan_chunks(lengths: np.ndarray) -> tuple[int, int]:
@@ -154,6 +154,22 @@ class ChunkedMatrix:
 
     def squared(self) -> "ChunkedMatrix":
         return ChunkedMatrix(self.by_rows.squared(), self.by_columns.squared())
+
+    def shifted(self, centre: Array, scale: Array) -> "ChunkedMatrix":
+        """With each stored entry x as (x − centre) · scale. A matrix of ones stays as it is."""
+
+        def shift(chunks: Chunks, column: Array, padding: int) -> Chunks:
+            at, by = (jnp.asarray(part).at[column].get(mode="clip") for part in (centre, scale))
+            values = jnp.where(chunks.indices < padding, (chunks.values - at) * by, 0)
+            return replace(chunks, values=values)
+
+        if self.by_rows.values is None:
+            return self
+        (rows, columns), flipped = self.shape, self.by_columns
+        return ChunkedMatrix(
+            shift(self.by_rows, self.by_rows.indices, columns),
+            shift(flipped, jnp.expand_dims(flipped.owners, flipped.slot_axis), rows),
+        )
 
     def gram(self, weights: Array) -> Array:
         size = self.shape[1] + 1

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ulr_jax.tracing import AnyArray, host_or_device, is_concrete, working_dtype
+from ulr_jax.tracing import AnyArray, host_or_device, is_concrete, namespace, working_dtype
 
 _SAMPLE_ROWS = 33
 _ALIGNMENT = 64  # JAX uses a NumPy buffer in place only if it starts on such a boundary.
@@ -87,6 +87,13 @@ def _median(xp: Any, sample: AnyArray, counted: AnyArray) -> AnyArray:
     ordered = xp.sort(xp.where(counted, sample, np.inf), axis=0)
     middle = ordered[xp.maximum(counted.sum(axis=0) - 1, 0) // 2, np.arange(sample.shape[1])]
     return xp.where(xp.isfinite(middle), middle, 0)
+
+
+def uncentred(frame: Frame) -> Frame:
+    """A frame for the same columns that leaves zero at zero, for a model without an intercept."""
+    xp = namespace(frame)
+    scale = scale_for(xp, xp.maximum(abs(frame.centre), 0.5 / frame.scale))
+    return Frame(xp.zeros_like(scale), xp.zeros_like(scale), scale)
 
 
 def apply_frame(values: AnyArray, frame: Frame) -> AnyArray:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax.matrices.chunks import ChunkedMatrix, cut_into_chunks, plan_chunks
-from ulr_jax.matrices.frame import Frame, scale_for, split_centre
+from ulr_jax.matrices.frame import Frame, scale_for, split_centre, uncentred
 from ulr_jax.tracing import AnyArray, is_concrete, on_cpu, pytree, working_dtype
 
 _MAX_INDEX = 2**31 - 2**27  # Positions are int32, with room for padding.
@@ -49,6 +49,14 @@ class SparseMatrix:
         """Xᵀ v."""
         centre = self.frame.centre + self.frame.centre_low
         return self.stored.transpose_dot(vector) / self.frame.scale + centre * vector.sum()
+
+    def uncentred(self) -> "SparseMatrix":
+        """The same matrix in a frame that leaves zero at zero."""
+        old, new = self.frame, uncentred(self.frame)
+        stored = self.stored.shifted(
+            -(old.centre + old.centre_low) * old.scale, new.scale / old.scale
+        )
+        return SparseMatrix(stored, new if stored is not self.stored else old, self.valid)
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> "SparseMatrix":
@@ -220,18 +228,7 @@ def _lay_out(
     centre = jnp.where(full, middle, 0)
     scale = jnp.where(extreme, scale_for(jnp, distance), 1)
 
-    def framed(chunks: Any, column: Array, padding: int) -> Any:
-        shifted = (chunks.values - centre.at[column].get(mode="clip")) * scale.at[column].get(
-            mode="clip"
-        )
-        values = jnp.where(chunks.indices < padding, shifted, 0)
-        return type(chunks)(chunks.indices, values, chunks.owners, chunks.rows, chunks.slot_axis)
-
-    owners = jnp.expand_dims(column_chunks.owners, column_chunks.slot_axis)
-    stored = ChunkedMatrix(
-        framed(row_chunks, row_chunks.indices, columns), framed(column_chunks, owners, rows)
-    )
-    return stored, centre, scale
+    return ChunkedMatrix(row_chunks, column_chunks).shifted(centre, scale), centre, scale
 
 
 @jax.jit

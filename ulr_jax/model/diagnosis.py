@@ -45,6 +45,13 @@ def explain_invalid(prepared: Prepared) -> None:
             values = np.asarray(arguments[name], float)
             limit = np.inf if name in ("penalty_factor", "max_steps") else largest
             refuse(name, values, ~((values >= 0) & (values <= limit)), "finite and not negative")
+    if arguments["label_accuracy"] is not None:
+        rates = np.asarray(arguments["label_accuracy"])
+        if not (rates.max() <= 1 < rates.sum()):
+            raise ValueError(
+                "sensitivity and specificity must each be at most 1 and sum to more than 1, got"
+                f" {rates[0]} and {rates[1]}"
+            )
     if arguments["offset"] is not None:
         offset = np.asarray(arguments["offset"], float)
         refuse("offset", offset, ~(np.abs(offset) <= largest), "finite")

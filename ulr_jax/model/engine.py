@@ -13,7 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.losses.datafit import AutodiffCurvature, Datafit
+from ulr_jax.losses.datafit import AutodiffCurvature, Datafit, Moments, Objective
+from ulr_jax.losses.firth import Firth
+from ulr_jax.losses.misclassified import Misclassified
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.frame import spread_fractions
 from ulr_jax.model import methods
@@ -21,7 +23,8 @@ from ulr_jax.model.solver_choice import WARM, run_solver, stepper_for
 from ulr_jax.model.task import Task
 from ulr_jax.solvers.descent import Stepper
 from ulr_jax.solvers.implicit import attach_derivative
-from ulr_jax.solvers.problem import Problem, Solution, Start
+from ulr_jax.solvers.linear import factor
+from ulr_jax.solvers.problem import Limits, Problem, Solution, Start
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, map_in_blocks, on_cpu
 
@@ -35,7 +38,7 @@ class Member(NamedTuple):
 
     datafit: Datafit
     learned: Any
-    count: Array
+    total: Array
     """The training rows' total weight."""
     variance: Array | None
     """Of each column in the task's frame, exactly 0 if constant; None where nothing needs it."""
@@ -59,17 +62,25 @@ def build_member(task: Task, counts: Array | None = None) -> Member:
     counts = row_counts(task) if counts is None else counts
     learned = methods.learn(task, counts)
     shares = _normalised(counts)
+    datafit = datafit_of(task, features, learned, shares)
+    if task.class_weight is not None or structure.balanced:
+        datafit = dataclasses.replace(datafit, weights=_normalised(datafit.weights))
+    variance, mean_square = spread(datafit.moments(shares)) if measure else (None, None)
+    return Member(datafit, learned, counts.sum(), variance, mean_square)
+
+
+def datafit_of(task: Task, features: Any, learned: Any, shares: Array) -> Datafit:
+    """The loss of rows with these shares of the weight, times their class weights."""
     targets, weights = _weigh_classes(task, shares)
-    softmax = structure.outcome == "softmax"
-    datafit = methods.make_datafit(
-        features, learned, structure.method, softmax, targets, weights, task.offset
-    )
-    if not measure:
-        return Member(datafit, learned, counts.sum(), None, None)
-    _, mean, mean_square = datafit.moments(shares)
-    variance = mean_square - mean * mean
-    constant = variance <= 64 * jnp.finfo(mean.dtype).eps * mean_square
-    return Member(datafit, learned, counts.sum(), jnp.where(constant, 0, variance), mean_square)
+    method, softmax = task.structure.method, task.structure.outcome == "softmax"
+    return methods.make_datafit(features, learned, method, softmax, targets, weights, task.offset)
+
+
+def spread(moments: Moments) -> tuple[Array, Array]:
+    """A `Member`'s variance and mean square, from moments under weights that sum to one."""
+    variance = moments.second - moments.first * moments.first
+    constant = variance <= 64 * jnp.finfo(variance.dtype).eps * moments.second
+    return jnp.where(constant, 0, variance), moments.second
 
 
 def _normalised(weights: Array) -> Array:
@@ -91,7 +102,7 @@ def _weigh_classes(task: Task, shares: Array) -> tuple[Array, Array]:
         # A probability label is part of a row in each class. Whole labels must stay exact.
         reweighted = targets * class_weight[1] / jnp.where(factor > 0, factor, 1)
         targets = jnp.where(targets == 1, 1, reweighted)
-    return targets, _normalised(shares * factor)
+    return targets, shares * factor
 
 
 def pose(task: Task, member: Member, l1: AnyArray, l2: AnyArray) -> tuple[Problem, Array, Array]:
@@ -100,12 +111,16 @@ def pose(task: Task, member: Member, l1: AnyArray, l2: AnyArray) -> tuple[Proble
     shares = datafit.class_shares()
     initial = datafit.null_params(lax.stop_gradient(shares))
     if task.early_stopping is not None:
-        l2 = jnp.where(l2 == 0, task.early_stopping.ridge / member.count, l2)
+        l2 = jnp.where(l2 == 0, task.early_stopping.ridge / member.total, l2)
     unit, varies = task.frame.scale, jnp.asarray(True)
     if member.variance is not None:
-        varies = member.variance != 0
+        # Without an intercept, a constant column stands in for one.
+        square = jnp.where(
+            member.variance != 0, member.variance, 0 if structure.intercept else member.mean_square
+        )
+        varies = square != 0
         if structure.standardize:
-            unit = jnp.sqrt(jnp.where(varies, member.variance, 1))
+            unit = jnp.sqrt(jnp.where(varies, square, 1))
     factor = 1.0 if task.penalty_factor is None else task.penalty_factor
     included = factor < jnp.inf
     factor = jnp.where(included, factor, 0)
@@ -126,17 +141,32 @@ def pose(task: Task, member: Member, l1: AnyArray, l2: AnyArray) -> tuple[Proble
         return jnp.minimum(value, limit).astype(initial.dtype)
 
     mean_square = _LARGEST_MEAN_SQUARE if member.mean_square is None else member.mean_square
+    free = per_parameter(included, structure.intercept) & per_parameter(varies, True)
+    initial = jnp.where(free, initial, 0)
     problem = Problem(
-        loss=AutodiffCurvature(datafit) if structure.curvature == "autodiff" else datafit,
+        loss=_loss(task, member, initial, free),
         l1=strength(l1, 1) if structure.has_l1 else None,
         l2=strength(l2, 2),
-        free=per_parameter(included, True) & per_parameter(varies, True),
+        free=free,
         curvature_bound=per_parameter(jnp.clip(mean_square, 1e-12, _LARGEST_MEAN_SQUARE), 1.0) / 4,
         may_diverge=False,
     )
     may_diverge = problem.unpenalised[..., :-1].any() | (shares == 0).any()
-    problem = dataclasses.replace(problem, may_diverge=may_diverge)
+    problem = dataclasses.replace(problem, may_diverge=may_diverge & (not structure.firth))
     return problem, initial, task.valid & ((shares > 0).sum() > 1)
+
+
+def _loss(task: Task, member: Member, initial: Array, free: Array) -> Objective:
+    """The member's datafit, as the task's options modify it."""
+    loss: Objective = member.datafit
+    if task.label_accuracy is not None:
+        loss = Misclassified(member.datafit, task.label_accuracy)
+    if task.structure.curvature == "autodiff":
+        loss = AutodiffCurvature(loss)
+    if task.structure.firth:
+        information = lax.stop_gradient(loss.hessian(initial))
+        loss = Firth(loss, member.total, factor(information, free.ravel()).independent)
+    return loss
 
 
 def _stepper(task: Task, parameters: int) -> Stepper:
@@ -180,6 +210,7 @@ def solve(
 
     def solve_one(task: Task, member: Member, start: Start | None) -> Solution:
         problem, initial, valid = pose(task, member, l1, l2)
+        constants: tuple[Problem, Array, Limits, Start | None, Array]
         constants = lax.stop_gradient((problem, initial, task.limits, start, valid))
         stepper = _stepper(task, initial.size)
         solution = run_solver(task.structure, stepper, task.early_stopping, *constants, **flags)
@@ -223,7 +254,10 @@ def cold_start(task: Task) -> Start | None:
 def shares_starts(task: Task) -> bool:
     """Whether a fit ends at the same point from any start, so that it may use a neighbour's."""
     structure, stops_early = task.structure, task.early_stopping is not None
-    return methods.is_convex(structure.method) and not stops_early and structure.solver in WARM
+    convex = (
+        methods.is_convex(structure.method) and not structure.firth and task.label_accuracy is None
+    )
+    return convex and not stops_early and structure.solver in WARM
 
 
 def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
@@ -299,8 +333,8 @@ def _parameters(task: Task) -> int:
     return classes * (task.shape[1] + 1)
 
 
-def members_per_block(task: Task, targets: int | None = None) -> int:
-    """How many fits to hold at once: enough for wide products, in bounded memory."""
+def _member_cells(task: Task, targets: int | None) -> int:
+    """Roughly how many numbers one member works on."""
     (rows, columns), size = task.shape, _parameters(task)
     targets = task.targets.size // rows if targets is None else targets
     cells = targets * (4 * rows + 12 * columns)
@@ -310,6 +344,12 @@ def members_per_block(task: Task, targets: int | None = None) -> int:
         cells += targets * (4 * size * (columns + 1) + min(rows, 4096) * columns // 4)
     if task.structure.method not in (None, *methods.POINT_METHODS):
         cells += 4 * rows * columns * columns
+    return cells
+
+
+def members_per_block(task: Task, targets: int | None = None) -> int:
+    """How many fits to hold at once: enough for wide products, in bounded memory."""
+    cells = _member_cells(task, targets)
     if not on_cpu():
         return max(1, 2**30 // cells)
     return max(1, min(2**26 // cells, max(32, 2**21 // cells)))

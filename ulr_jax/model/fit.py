@@ -4,9 +4,11 @@ from typing import Any
 
 import jax
 
+from ulr_jax.devices import flat_mesh
 from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
 from ulr_jax.model.model import Model, assemble, estimates
+from ulr_jax.model.sharding import mesh_of, shard_rows, with_automatic_axes
 from ulr_jax.model.task import DEFAULT_MAX_STEPS, Task, prepare
 
 
@@ -24,6 +26,10 @@ def fit(
     class_weight: Any = None,
     penalty_factor: Any = None,
     offset: Any = None,
+    intercept: bool = True,
+    firth: bool = False,
+    sensitivity: Any = None,
+    specificity: Any = None,
     method: str | None = None,
     solver: str = "auto",
     curvature: str = "analytic",
@@ -31,6 +37,7 @@ def fit(
     tol: Any = None,
     max_steps: Any = DEFAULT_MAX_STEPS,
     key: jax.Array | None = None,
+    mesh: jax.sharding.Mesh | None = None,
 ) -> Model:
     """Minimises the weighted mean logistic loss + l1 · ‖β‖₁ + (l2 / 2) · ‖β‖².
 
@@ -52,6 +59,10 @@ def fit(
         class_weight: One weight for each class in order, or "balanced".
         penalty_factor: (d,) or (K, d) multipliers of both penalties; `inf` leaves a feature out.
         offset: (m,) or (m, K), added to the logits.
+        intercept: False holds the intercept at zero.
+        firth: Adds Jeffreys's prior, which keeps the optimum finite on separated data.
+        sensitivity: The chance that a true positive is labelled positive, if labels can be wrong.
+        specificity: The same for a true negative. The model predicts the true label.
         method: How to use uncertain features.
         solver: "auto", "newton", "newton-cg", "row-space", "proximal-newton",
             "interior-point" or "lbfgs".
@@ -61,6 +72,7 @@ def fit(
             value. By default 1e-4 in float32 and 1e-8 in float64.
         max_steps: The most trial points to evaluate.
         key: A random key, for methods that draw samples.
+        mesh: Devices to split the rows over. Features that are sharded already need none.
 
     Returns:
         A `Model`.
@@ -77,8 +89,14 @@ def fit(
         >>> round(float(model.coef[0]), 3), model.status
         (2.197, <Status.CONVERGED: 0>)
     """
-    prepared = prepare(**locals())
-    model = assemble(prepared, fit_task(prepared.task))
+    arguments = dict(locals())
+    mesh = flat_mesh(mesh_of(X) if mesh is None else mesh)
+    if mesh is not None:
+        arguments = with_automatic_axes(arguments, mesh) | {"mesh": mesh}
+    prepared = prepare(**arguments)
+    model = assemble(
+        prepared, fit_task(prepared.task if mesh is None else shard_rows(prepared.task))
+    )
     report(prepared, model.status)
     return model
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ulr_jax.matrices.frame import Frame
@@ -28,6 +29,7 @@ class Model:
         duality_gap: From `interior-point`, a bound on the objective's distance from its optimum.
         classes: The caller's labels: (negative, positive), or 0..K−1.
         l1, l2, penalty_factor, class_weight: As given to `fit`.
+        label_accuracy: (sensitivity, specificity), if given.
         centred_intercept: The logit at the frame's centre, from which predictions start.
         frame: The centre and scale that the fit worked in.
         population: What the method learned about uncertain features, in that frame; or None.
@@ -47,6 +49,7 @@ class Model:
     l2: AnyArray
     penalty_factor: AnyArray | None
     class_weight: AnyArray | None
+    label_accuracy: AnyArray | None
     centred_intercept: Array
     frame: Frame
     population: Any
@@ -76,6 +79,23 @@ class Model:
         return _with_named_status(
             jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], self)
         )
+
+    def to_frame(self) -> Any:
+        """A pandas table of one model's intercept and coefficients, with a column for each class."""
+        import pandas as pd
+
+        if self.classes.ndim > 1:
+            raise ValueError("this is a batch of models: take one out with models[i]")
+        names = self.feature_names or [f"x{column}" for column in range(self.coef.shape[-1])]
+        values = np.concatenate([np.asarray(self.intercept)[..., None], self.coef], axis=-1).T
+        columns = ["coef"] if values.ndim == 1 else None
+        return pd.DataFrame(values, pd.Index(["(intercept)", *names], name="feature"), columns)
+
+    def _repr_html_(self) -> str | None:
+        if self.classes.ndim > 1:
+            return None
+        outcome = ", ".join(Status(code).name for code in np.unique(self.status))
+        return f"<p>{outcome}</p>{self.to_frame().to_html(max_rows=60, max_cols=20, border=0)}"
 
     def __repr__(self) -> str:
         shown = ("coef", "intercept", "status", "steps", "method", "solver", "feature_names")
@@ -108,6 +128,7 @@ def assemble(prepared: Prepared, fields: dict[str, Any], batch: tuple[int, ...] 
         "l2": task.l2,
         "penalty_factor": task.penalty_factor,
         "class_weight": task.class_weight,
+        "label_accuracy": task.label_accuracy,
         "frame": task.frame,
     }
     if batch:

@@ -24,12 +24,17 @@ class FitOptions(TypedDict, total=False):
     class_weight: Any
     penalty_factor: Any
     offset: Any
+    intercept: bool
+    firth: bool
+    sensitivity: Any
+    specificity: Any
     method: str | None
     solver: str
     curvature: str
     early_stopping: Any
     tol: Any
     max_steps: Any
+    mesh: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +58,8 @@ class Structure:
     standardize: bool
     curvature: str
     balanced: bool
+    intercept: bool = True
+    firth: bool = False
 
     @property
     def separate_targets(self) -> bool:

@@ -17,6 +17,7 @@ from ulr_jax.solvers.proximal_newton import ProximalNewton
 from ulr_jax.tracing import AnyArray, on_cpu
 
 MAX_DIRECT_PARAMETERS = 16_384
+MAX_FIRTH_PARAMETERS = 2_000
 WARM = ("newton", "newton-cg", "proximal-newton", "row-space")
 """The solvers that can start from a neighbouring solution."""
 
@@ -31,6 +32,7 @@ class Traits(NamedTuple):
     has_l2: bool
     sparse: bool
     linear: bool
+    needs_hessian: bool = False
 
 
 def choose_solver(solver: str, traits: Traits) -> tuple[str, bool]:
@@ -38,6 +40,13 @@ def choose_solver(solver: str, traits: Traits) -> tuple[str, bool]:
     size = traits.parameters
     direct = size <= 256 or size <= min(traits.rows // 8, 1024 if on_cpu() else 4096)
     direct = size <= 32 if traits.sparse else direct
+    if traits.needs_hessian:
+        if solver not in ("auto", "newton", "proximal-newton") or size > MAX_FIRTH_PARAMETERS:
+            raise ValueError(
+                f"firth=True takes at most {MAX_FIRTH_PARAMETERS:,} parameters (got {size:,}), and"
+                " the solver 'newton' or 'proximal-newton'"
+            )
+        direct = True
     if solver == "auto" and traits.has_l1:
         solver = "proximal-newton"
     elif solver == "auto":

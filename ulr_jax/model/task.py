@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ulr_jax.devices import flat_mesh
 from ulr_jax.matrices.chunks import ChunkedMatrix
-from ulr_jax.matrices.frame import Frame
+from ulr_jax.matrices.frame import Frame, uncentred
+from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model import methods
 from ulr_jax.model.labels import encode_labels
+from ulr_jax.model.memory import require_memory
 from ulr_jax.model.options import (
     CURVATURES,
     L1_SOLVERS,
@@ -25,6 +28,7 @@ from ulr_jax.tracing import (
     as_array,
     host_or_device,
     is_concrete,
+    namespace,
     pytree,
     static,
     working_dtype,
@@ -46,6 +50,8 @@ class Task:
         l1, l2: Scalars, or vectors where the caller allows them.
         penalty_factor: None, (d,) or (K, d).
         class_weight: None, (2,) or (K,).
+        label_accuracy: None, or (sensitivity, specificity).
+        mesh: The devices to spread the work over, along one axis; or None.
         valid: False if labels, weights or settings are bad.
     """
 
@@ -58,11 +64,13 @@ class Task:
     l2: AnyArray
     penalty_factor: AnyArray | None
     class_weight: AnyArray | None
+    label_accuracy: AnyArray | None
     limits: Limits
     early_stopping: EarlyStopping | None
     key: AnyArray | None
     valid: AnyArray
     structure: Structure = static()
+    mesh: Any = static(None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -93,6 +101,10 @@ def prepare(
     class_weight: Any = None,
     penalty_factor: Any = None,
     offset: Any = None,
+    intercept: bool = True,
+    firth: bool = False,
+    sensitivity: Any = None,
+    specificity: Any = None,
     method: str | None = None,
     solver: str = "auto",
     curvature: str = "analytic",
@@ -100,14 +112,16 @@ def prepare(
     tol: Any = None,
     max_steps: Any = DEFAULT_MAX_STEPS,
     key: AnyArray | None = None,
+    mesh: Any = None,
     penalty_grid: bool = False,
 ) -> Prepared:
     """Checks shapes and options; `fit` documents them. `penalty_grid` allows vector penalties."""
     check_choice("solver", solver, SOLVERS)
     check_choice("multiclass", multiclass, MULTICLASS)
     check_choice("curvature", curvature, CURVATURES)
-    if not isinstance(standardize, bool | np.bool_):
-        raise ValueError(f"standardize must be a static True or False, got {standardize!r}")
+    for name, flag in (("standardize", standardize), ("intercept", intercept), ("firth", firth)):
+        if not isinstance(flag, bool | np.bool_):
+            raise ValueError(f"{name} must be a static True or False, got {flag!r}")
     names = methods.feature_names(X)
     X = methods.read_features(X)
     rows, columns = methods.shape_of(X)
@@ -130,7 +144,7 @@ def prepare(
     if isinstance(class_weight, dict):
         raise ValueError("class_weight must be 'balanced' or one weight per class, in their order")
 
-    grid = [(), (None,)] if penalty_grid else [()]
+    grid: list[tuple[int | None, ...]] = [(), (None,)] if penalty_grid else [()]
     arguments = {
         "l1": shaped("l1", l1, grid),
         "l2": shaped("l2", l2, grid),
@@ -141,6 +155,15 @@ def prepare(
         "class_weight": shaped("class_weight", None if balanced else class_weight, [stack or (2,)]),
         "offset": shaped("offset", offset, [(rows,), (rows, *stack)]),
     }
+    arguments["label_accuracy"] = _label_accuracy(sensitivity, specificity, outcome)
+    count = stack[0] if stack else 1
+    dense = 0 if isinstance(X, SparseMatrix) else rows * columns
+    require_memory(
+        {
+            "fit_blocks reads the rows a block at a time": dense,
+            "fit fewer classes or targets in one call": count * (rows + 2 * columns),
+        }
+    )
     classes = shaped("classes", classes, [(2,)])
     # Labels and settings go their own ways, so that one traced number leaves NumPy labels whole.
     encoded = _encode_labels(y, classes, num_classes=num_classes)
@@ -162,6 +185,12 @@ def prepare(
         has_l1, valid = False, valid & (numbers["l1"] == 0).all()
 
     features, frame, usable = methods.condition(X, arguments["weights"], method)
+    if not intercept:
+        X = X.uncentred() if isinstance(X, SparseMatrix) else X
+        features, frame, usable = methods.condition(X, None, method, uncentred(frame))
+    if firth and (not methods.is_convex(method) or arguments["label_accuracy"] is not None):
+        raise ValueError("firth=True needs exact labels, and exact features or point estimates")
+    plain = not firth and arguments["label_accuracy"] is None
     parameters = (columns + 1) * (num_classes if outcome == "softmax" and num_classes else 1)
     known_l2 = is_concrete(arguments["l2"])
     traits = Traits(
@@ -171,9 +200,11 @@ def prepare(
         has_l1,
         has_l2=not known_l2 or bool(np.any(np.asarray(arguments["l2"]))),
         sparse=isinstance(features, ChunkedMatrix),
-        linear=methods.is_convex(method) and curvature == "analytic",
+        needs_hessian=firth,
+        linear=plain and methods.is_convex(method) and curvature == "analytic",
     )
     solver, direct = choose_solver(solver, traits)
+    require_memory({"solver='newton-cg' needs no Hessian": 3 * parameters**2 * direct})
     structure = Structure(
         outcome,
         method,
@@ -183,6 +214,8 @@ def prepare(
         bool(standardize),
         curvature,
         balanced,
+        bool(intercept),
+        bool(firth),
     )
     task = Task(
         features=features,
@@ -194,11 +227,13 @@ def prepare(
         l2=numbers["l2"],
         penalty_factor=numbers["penalty_factor"],
         class_weight=numbers["class_weight"],
+        label_accuracy=numbers["label_accuracy"],
         limits=Limits(numbers["tol"], numbers["max_steps"]),
         early_stopping=early_stopping,
         key=key,
         valid=valid & usable,
         structure=structure,
+        mesh=flat_mesh(mesh),
     )
     arguments |= {"X": X, "y": y, "classes": classes, "num_classes": num_classes}
     return Prepared(task, encoded.classes, names, arguments)
@@ -218,6 +253,40 @@ def shaped(name: str, value: Any, shapes: list[tuple[int | None, ...]]) -> AnyAr
         return array
     expected = " or ".join(dict.fromkeys(str(shape).replace("None", "n") for shape in shapes))
     raise ValueError(f"{name} must have shape {expected}, got {array.shape}")
+
+
+def _label_accuracy(sensitivity: Any, specificity: Any, outcome: str) -> AnyArray | None:
+    if sensitivity is None and specificity is None:
+        return None
+    if outcome != "binary":
+        raise ValueError("sensitivity and specificity need one binary label for each row")
+    given = {"sensitivity": sensitivity, "specificity": specificity}
+    pair = [shaped(name, 1.0 if rate is None else rate, [()]) for name, rate in given.items()]
+    return namespace(pair).stack(pair)
+
+
+def options_of(model: Any) -> dict[str, Any]:
+    """The keywords of `fit` that pose a model's problem again, weights and offset aside."""
+    structure, accuracy = model.structure, model.label_accuracy
+    exclusive = structure.outcome in MULTICLASS
+    options = {
+        "l1": model.l1 if structure.has_l1 else 0.0,
+        "l2": model.l2,
+        "standardize": structure.standardize,
+        "class_weight": "balanced" if structure.balanced else model.class_weight,
+        "penalty_factor": model.penalty_factor,
+        "intercept": structure.intercept,
+        "firth": structure.firth,
+        "sensitivity": None if accuracy is None else accuracy[0],
+        "specificity": None if accuracy is None else accuracy[1],
+        "method": structure.method,
+    }
+    if exclusive:
+        return options | {"num_classes": model.coef.shape[-2], "multiclass": structure.outcome}
+    # Labels of 0 and 1 may have been probabilities, which `classes` would refuse.
+    if is_concrete(model.classes) and np.asarray(model.classes).tolist() != [0, 1]:
+        return options | {"classes": model.classes}
+    return options
 
 
 def _labels(y: Any, rows: int, num_classes: int | None) -> AnyArray:
@@ -241,4 +310,6 @@ def _narrow(xp: Any, arguments: dict[str, Any], valid: AnyArray) -> tuple[dict[s
             low, high = (value.min(), value.max()) if value.ndim else (value, value)
             valid &= low > -np.inf if name == "offset" else low >= 0
             valid &= name in ("penalty_factor", "max_steps") or high < np.inf
+            if name == "label_accuracy":
+                valid &= (high <= 1) & (value.sum() > 1)
     return numbers, valid

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.devices import map_over_devices
 from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
 from ulr_jax.model.fit import fit_task
@@ -19,8 +20,9 @@ from ulr_jax.model.task import Task, prepare
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.metrics import METRICS
-from ulr_jax.selection.tables import long_frame, penalty_axes
-from ulr_jax.tracing import AnyArray, check_key, map_in_blocks, pytree, static
+from ulr_jax.selection.tables import html_table, long_frame, penalty_axes
+from ulr_jax.status import Status
+from ulr_jax.tracing import AnyArray, check_key, pytree, static
 
 
 class Choice(NamedTuple):
@@ -92,6 +94,17 @@ class CrossValidation:
         shape = np.shape(self.l1) + np.shape(self.l2)
         return Choice(l1[flat], l2[flat], jnp.unravel_index(flat, shape) if shape else ())
 
+    def summary(self) -> Any:
+        """A pandas table of mean scores, with one row for each penalty."""
+        axes = penalty_axes(np.ravel(self.l1), np.ravel(self.l2))
+        means = {name: jnp.nanmean(getattr(self, name), axis=(-2, -1)) for name in METRICS}
+        failed = (np.asarray(self.status) != Status.CONVERGED).sum(axis=(-2, -1))
+        return long_frame(axes, means | {"not_converged": failed})
+
+    def _repr_html_(self) -> str:
+        repeats, folds = self.status.shape[-2:]
+        return html_table(self.summary(), f"Means over {repeats} × {folds} folds")
+
     def to_frame(self) -> Any:
         """A pandas table with one row for each fit."""
         repeats, folds = self.status.shape[-2:]
@@ -139,6 +152,8 @@ def cross_validate(
     prepared = prepare(X, y, key=check_key(key), penalty_grid=True, **options)
     task = prepared.task
     plan = plan_folds(task.shape[0], folds, repeats, 1, fold_ids, groups)
+    kept = task.targets.size // task.shape[0] * (task.shape[0] + plan.folds * task.shape[1])
+    fold_fits.require_room(task, plan.folds, plan.repeats, details * kept)
     fields = dict.fromkeys(("coef", "intercept", "logits")) | _cross_validate(task, plan, details)
     report(prepared, fields["status"])
     result = CrossValidation(
@@ -155,6 +170,7 @@ def cross_validate(
 
 @functools.partial(jax.jit, static_argnums=2)
 def _cross_validate(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]:
+    task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)
     task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid())
     starts = fold_fits.for_each_fold(task, plan.folds, engine.shared_start(task))
@@ -165,6 +181,6 @@ def _cross_validate(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]
         return {name: leaf for name, leaf in results.items() if details or name != "logits"}, ids
 
     block = fold_fits.repeats_per_block(task, plan.folds)
-    results, ids = map_in_blocks(one_repeat, jnp.arange(plan.repeats), block)
+    results, ids = map_over_devices(one_repeat, plan.repeats, block, mesh)
     shaped = {name: fold_fits.unflatten_penalties(task, leaf, 1) for name, leaf in results.items()}
     return shaped | {"fold_ids": ids}

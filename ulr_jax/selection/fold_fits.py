@@ -1,12 +1,16 @@
 """All the fits of one repeat: every fold, at every penalty."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ulr_jax.devices import AXIS, SPLIT, WHOLE, on_each_device, replicated
+from ulr_jax.losses.misclassified import observed_logits
 from ulr_jax.model import engine
+from ulr_jax.model.memory import require_memory
 from ulr_jax.model.model import estimates
 from ulr_jax.model.task import Task
 from ulr_jax.selection.metrics import score_folds
@@ -18,12 +22,32 @@ _FOLD_AXIS = "ulr_jax.folds"
 
 def fold_blocks(task: Task, folds: int) -> tuple[int, int]:
     """How many blocks the folds are fitted in, and how many each holds."""
-    blocks = -(-folds // engine.members_per_block(task))
+    devices = 1 if task.mesh is None else task.mesh.size
+    blocks = -(-folds // (devices * engine.members_per_block(task))) * devices
     return blocks, -(-folds // blocks)
 
 
 def repeats_per_block(task: Task, folds: int) -> int:
     return max(1, engine.members_per_block(task) // folds)
+
+
+def divide_mesh(task: Task, repeats: int) -> tuple[Task, Any]:
+    """The task for `fit_folds` and the mesh for the repeats, of which only one has the devices."""
+    if task.mesh is None or repeats < task.mesh.size:
+        return task, None
+    return dataclasses.replace(task, mesh=None), task.mesh
+
+
+def require_room(task: Task, folds: int, repeats: int, results_per_repeat: int) -> None:
+    """Refuses a job whose results, fold ids included, or out-of-fold logits cannot fit."""
+    penalties = task.l1.size * task.l2.size
+    require_memory(
+        {
+            "use fewer repeats in one call": repeats * (task.shape[0] + 5 * folds * penalties),
+            "use fewer repeats, or details=False": repeats * results_per_repeat * penalties,
+            "use fewer penalties in one call": penalties * task.targets.size,
+        }
+    )
 
 
 def for_each_fold(task: Task, folds: int, start: Start | None) -> Start | None:
@@ -69,14 +93,26 @@ def fit_folds(
     blocks, size = fold_blocks(task, folds)
     logits = jnp.zeros((task.l1.size * task.l2.size, *task.targets.shape), task.targets.dtype)
     numbers = jnp.arange(blocks * size).reshape(blocks, size)
-    logits, (kept, starts) = lax.scan(fit_block, logits, (numbers, starts))
+
+    def fit_blocks(numbers: Array, starts: Start | None) -> tuple[Array, Any]:
+        pooled, outputs = lax.scan(fit_block, logits, (numbers, starts))
+        return (pooled if task.mesh is None else lax.psum(pooled, AXIS)), outputs
+
+    if task.mesh is None:
+        logits, (kept, starts) = fit_blocks(numbers, starts)
+    else:
+        spread = on_each_device(fit_blocks, task.mesh, SPLIT, (WHOLE, SPLIT))
+        logits, (kept, starts) = replicated(spread(numbers, starts), task.mesh)
     results = {
         name: jnp.moveaxis(leaf.reshape(blocks * size, *leaf.shape[2:])[:folds], 0, 1)
         for name, leaf in kept.items()
     }
+    # Scores compare with the labels as observed.
+    noisy = task.label_accuracy is not None
+    scored = observed_logits(logits, task.label_accuracy) if noisy else logits
     scores = map_in_blocks(
         lambda z: score_folds(z, task.targets, counts, ids, folds, task.structure.outcome),
-        logits,
+        scored,
         max(1, (2**16 if on_cpu() else 2**24) // task.targets.size),
     )
     return results | scores._asdict() | {"logits": jnp.moveaxis(logits, -1, 1)}, starts

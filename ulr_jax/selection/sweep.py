@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ulr_jax.devices import map_over_devices
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
@@ -20,7 +21,7 @@ from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.simulated_noise import method_factor, perturb, standard_estimates
 from ulr_jax.selection.sweep_result import SweepResult
 from ulr_jax.solvers.problem import Start
-from ulr_jax.tracing import AnyArray, check_key, is_concrete, map_in_blocks, on_cpu, working_dtype
+from ulr_jax.tracing import AnyArray, check_key, is_concrete, on_cpu, working_dtype
 from ulr_jax.uncertainty.point_estimates import POINT_METHODS
 
 PAPER_METHODS = ("original", "mle-gaussian", "mle-uniform", "pdf-gaussian", "pdf-uniform")
@@ -81,6 +82,8 @@ def sweep(
     task = prepared.task
     plan = plan_folds(task.shape[0], folds, repeats, 10, fold_ids, groups)
     w = _levels(w)
+    kept = len(design.methods) * len(w) * plan.folds * (5 + details * task.shape[1])
+    fold_fits.require_room(task, plan.folds, plan.repeats, kept)
     fields = dict.fromkeys(("coef", "intercept")) | _sweep(task, plan, w, first_repeat, design)
     report(prepared, fields["status"])
     return SweepResult(**fields, w=w, l1=task.l1, l2=task.l2, methods=design.methods)
@@ -130,6 +133,7 @@ def _noise_key(key: Array, repeat: Any) -> Array:
 
 @functools.partial(jax.jit, static_argnums=4)
 def _sweep(task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design) -> dict[str, Any]:
+    task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)
     task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid() & (w >= 0).all())
     noisy = tuple(method for method in design.methods if method != "original")
@@ -171,7 +175,7 @@ def _sweep(task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design) 
     cells = task.shape[0] * task.shape[1] * design.samples
     # Repeats have their own features, so only an accelerator gains from holding several.
     block = 1 if on_cpu() else min(fold_fits.repeats_per_block(task, plan.folds), 2**30 // cells)
-    results, ids = map_in_blocks(one_repeat, jnp.arange(plan.repeats), block)
+    results, ids = map_over_devices(one_repeat, plan.repeats, block, mesh)
     # From (repeats, methods, w, penalties, folds) to (penalties, methods, w, repeats, folds).
     results = {name: jnp.moveaxis(leaf, 0, 3) for name, leaf in results.items()}
     results = {name: fold_fits.unflatten_penalties(task, leaf, 2) for name, leaf in results.items()}

@@ -8,7 +8,7 @@ from jax import Array
 
 from ulr_jax.model.options import check_choice
 from ulr_jax.selection.metrics import METRICS
-from ulr_jax.selection.tables import axis_labels, long_frame, penalty_axes
+from ulr_jax.selection.tables import axis_labels, html_table, long_frame, penalty_axes
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, as_array, namespace, pytree, static
 
@@ -80,6 +80,11 @@ class SweepResult:
         check_choice("baseline", baseline, self.methods)
         scores, at = self._scores(metric), self.methods.index(baseline)
         return fold_interval(scores - scores[..., at : at + 1, :, :, :], level)
+
+    def _repr_html_(self) -> str:
+        return html_table(
+            self.summary(), "Mean accuracy, and its paired difference with a 95% interval"
+        )
 
     def _axes(self) -> dict[str, Iterable[Any]]:
         return penalty_axes(self.l1, self.l2) | {"method": self.methods, "w": axis_labels(self.w)}

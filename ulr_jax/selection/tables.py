@@ -1,5 +1,6 @@
 """Arrays of results as pandas tables. pandas loads only when one is asked for."""
 
+import html
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,3 +30,9 @@ def long_frame(axes: dict[str, Iterable[Any]], columns: dict[str, AnyArray]) -> 
     if "status" in data:
         data["status"] = pd.Categorical.from_codes(data["status"], [kind.name for kind in Status])
     return pd.DataFrame(data, index).reset_index()
+
+
+def html_table(frame: Any, caption: str = "") -> str:
+    """A table for a notebook. Text in it stays text."""
+    table = frame.to_html(index=False, float_format="{:.4g}".format, max_rows=60, border=0)
+    return f"<p>{html.escape(caption)}</p>{table}" if caption else table

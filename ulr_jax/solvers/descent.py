@@ -45,7 +45,7 @@ class Stepper(Protocol):
     def propose(
         self, problem: Problem, memory: Any, params: Array, gradient: Array, goal: Array
     ) -> Array:
-        """The step to the model's minimum. It may be zero if the decrement is surely under `goal`."""
+        """The step to the model's minimum. Zero will do if its decrement is under `goal`."""
         ...
 
 

@@ -50,7 +50,7 @@ def stop_early(problem: Problem, initial: Array, rules: EarlyStopping, valid: An
         origin, steps, _ = carry
         product = problem.hessian_product(origin.params)
         moments = problem.loss.curvature_moments(origin.params)
-        precondition = centring(moments, problem.l2, problem.free, 0.02)
+        precondition = centring(moments, problem.l2, problem.free, 0.02).precondition
 
         def cg_step(
             carry: tuple[Iterate, _Point, Array, Array, Array],

@@ -57,6 +57,6 @@ def _differentiate(
 
 def _preconditioner(problem: Problem, params: Array, support: Array, direct: bool) -> Operator:
     if not direct:
-        return centring(problem.loss.curvature_moments(params), problem.l2, support)
+        return centring(problem.loss.curvature_moments(params), problem.l2, support).precondition
     inverse = factor(problem.hessian(params), support.ravel()).inverse()
     return lambda vector: matmul(inverse, vector.ravel()).reshape(params.shape)

@@ -66,7 +66,7 @@ def approach(problem: Problem, initial: Array, limits: Limits, direct: bool) -> 
             return factor(hessian, problem.free.ravel()).solve(right.ravel()).reshape(right.shape)
         product = problem.hessian_product(state.params)
         moments = problem.loss.curvature_moments(state.params)
-        precondition = centring(moments, problem.l2 + diagonal, problem.free)
+        precondition = centring(moments, problem.l2 + diagonal, problem.free).precondition
         return conjugate_gradients(
             lambda vector: product(vector) + diagonal * vector,
             right,

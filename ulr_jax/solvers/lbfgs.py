@@ -34,7 +34,7 @@ def approach(problem: Problem, initial: Array, limits: Limits) -> tuple[Array, A
     goal = jnp.where(problem.may_diverge, jnp.maximum(limits.tol**2, 1e-4), limits.tol**2)
 
     def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        point, state, steps, _ = carry
+        point, state, steps = carry[:3]
         value, gradient = optax.value_and_grad_from_state(objective)(point, state=state)
         step, state = optimiser.update(
             gradient, state, point, value=value, grad=gradient, value_fn=objective

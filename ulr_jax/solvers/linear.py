@@ -19,6 +19,8 @@ class Factor(NamedTuple):
     scale: Array
     damping: Array
     full_rank: Array
+    independent: Array
+    """Marks the free rows that earlier ones do not determine."""
 
     def solve(self, right: Array) -> Array:
         half = _solve_lower(self.lower, (self.scale * right)[:, None], transpose=False)
@@ -46,8 +48,8 @@ def factor_once(hessian: Array, free: Array, damping: AnyArray) -> Factor:
     scale = jnp.where(curved, lax.rsqrt(jnp.where(curved, diagonal, 1)), 0)
     scaled = scale[:, None] * hessian * scale[None, :] + jnp.diag(jnp.where(curved, damping, 1))
     lower = lax.linalg.cholesky(scaled, symmetrize_input=False)
-    full_rank = jnp.all((curved == free) & (jnp.square(jnp.diagonal(lower)) > 30 * damping))
-    return Factor(lower, scale, damping, full_rank)
+    independent = curved & (jnp.square(jnp.diagonal(lower)) > 30 * damping)
+    return Factor(lower, scale, damping, jnp.all(independent == free), independent)
 
 
 def factor(hessian: Array, free: Array) -> Factor:
@@ -61,15 +63,14 @@ def factor(hessian: Array, free: Array) -> Factor:
         return factor_once(hessian, free, attempt.damping * growth)
 
     damping = jnp.asarray(least_damping(hessian.dtype) / 16, hessian.dtype)
-    unset = Factor(jnp.full_like(hessian, jnp.nan), hessian[0], damping, jnp.asarray(False))
+    unset = Factor(jnp.full_like(hessian, jnp.nan), hessian[0], damping, jnp.asarray(False), free)
     return lax.while_loop(failed, retry, unset)
 
 
 class Centring(NamedTuple):
     """The Hessian as it would be if the centred features were uncorrelated.
 
-    It centres in the space of parameters, so sparse features stay sparse. Calling it applies the
-    inverse, as a preconditioner.
+    It centres in the space of parameters, so sparse features stay sparse.
     """
 
     mean: Array
@@ -85,7 +86,7 @@ class Centring(NamedTuple):
         """The transpose of `to_params`."""
         return gradient - self.mean * gradient[..., -1:]
 
-    def __call__(self, residual: Array) -> Array:
+    def precondition(self, residual: Array) -> Array:
         return self.to_params(self.inverse_diagonal * self.centre(residual))
 
 
@@ -97,7 +98,7 @@ def centring(moments: Moments, ridge: Array, free: Array, data_share: float = 1.
     """
     floor = jnp.finfo(ridge.dtype).tiny ** 0.9
     total = jnp.maximum(moments.total, floor)
-    mean = jnp.where(free[..., :-1], moments.first / total, 0)
+    mean = jnp.where(free[..., :-1] & free[..., -1:], moments.first / total, 0)
     spread = jnp.maximum(moments.second - moments.first * mean, 1e-6 * moments.second)
     diagonal = jnp.concatenate([data_share * spread, total], axis=-1) + ridge
     return Centring(

@@ -38,7 +38,9 @@ class NewtonCG(MatrixFree):
         self, problem: Problem, memory: None, params: Array, gradient: Array, goal: Array
     ) -> Array:
         moments = problem.loss.curvature_moments(params)
-        precondition = centring(moments, problem.l2, problem.free, 0.02 if self.wide else 1.0)
+        precondition = centring(
+            moments, problem.l2, problem.free, 0.02 if self.wide else 1.0
+        ).precondition
         # The ridge alone bounds the decrement, which often saves the last solve.
         ridge_only = centring(moments, problem.l2, problem.free, 0.0)
         bound = jnp.sum(ridge_only.inverse_diagonal * jnp.square(ridge_only.centre(gradient)))

@@ -60,6 +60,7 @@ def approach(
         # Keeping the intercept optimal does what centring the columns would.
         curvature = loss.row_curvature(logits)
         total = jnp.maximum(per_class(curvature), jnp.finfo(logits.dtype).tiny)
+        total = jnp.where(problem.free[..., -1:], total, jnp.inf)
         shift = jnp.clip(-per_class(loss.residuals_at(logits)) / total, -1, 1)
         logits += shift
         residuals = loss.residuals_at(logits)
