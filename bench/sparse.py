@@ -103,9 +103,12 @@ def _fits(model):
 
 
 def ridge():
-    X, labels = news20()
+    words, labels = news20()
     large = simulate(200_000, 200_000, 50)
-    for name, (X, y) in {"news20": (X, (labels < 10).astype(int)), "10M non-zeros": large}.items():
+    for name, (X, y) in {
+        "news20": (words, (labels < 10).astype(int)),
+        "10M non-zeros": large,
+    }.items():
         l2 = 1 / len(y)
         for solvers, against in (((0,), "-s 0"), ((0, 7), "any solver")):
             yield race_ridge(

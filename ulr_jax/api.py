@@ -9,6 +9,7 @@ from ulr_jax.model.fit import fit
 from ulr_jax.model.model import Model
 from ulr_jax.model.out_of_core import fit_blocks
 from ulr_jax.model.predict import predict, predict_logit, predict_proba
+from ulr_jax.model.storage import load, save
 from ulr_jax.model.streaming import fit_stream
 from ulr_jax.selection.cross_validation import CrossValidation, cross_validate
 from ulr_jax.selection.path import l1_grid, path
@@ -42,6 +43,7 @@ __all__ = [
     "kde_density",
     "kde_smooth",
     "l1_grid",
+    "load",
     "logistic_loss",
     "newton",
     "path",
@@ -50,6 +52,7 @@ __all__ = [
     "predict_logit",
     "predict_proba",
     "sample",
+    "save",
     "softmax_loss",
     "sweep",
     "sweep_features",

@@ -9,14 +9,18 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax.matrices.chunks import ChunkedMatrix, cut_into_chunks, plan_chunks
+from ulr_jax.matrices.compressed import (
+    Compressed,
+    accept_on_device,
+    accept_on_host,
+    check_outline,
+    check_range,
+    transpose_on_host,
+)
 from ulr_jax.matrices.frame import Frame, scale_for, split_centre, uncentred
 from ulr_jax.tracing import AnyArray, is_concrete, on_cpu, pytree, working_dtype
 
-_MAX_INDEX = 2**31 - 2**27  # Positions are int32, with room for padding.
 _TRACED_WIDTH = 8
-
-Compressed = tuple[AnyArray, AnyArray, AnyArray | None]
-"""Pointers, indices and values; no values means that all are one."""
 
 
 @pytree
@@ -65,34 +69,19 @@ class SparseMatrix:
         Raises:
             ValueError: If an index is out of range or a value is not finite.
         """
-        matrix = _checked_rows(matrix)
+        check_outline(matrix)
+        by_rows, shift = None if on_cpu() else accept_on_device(matrix), 0.0
+        if by_rows is None:
+            by_rows, shift = accept_on_host(matrix)
         rows, columns = matrix.shape
-        count = int(matrix.indptr[-1])
-        if count == 0:
-            matrix = type(matrix)(([0.0], ([0], [0])), shape=matrix.shape)
-        values = matrix.data[: matrix.indptr[-1]]
-        shift = np.zeros(columns)
-        binary = bool(values[0] == 1 and (values == 1).all())
-        if not binary:
-            if values.dtype.itemsize > working_dtype().itemsize:
-                values, shift = _centre_before_narrowing(matrix, values)
-            with np.errstate(over="ignore"):
-                values = values.astype(working_dtype(), copy=False)
-            _check_finite(matrix, values)
-        indices = matrix.indices[: len(values)].astype(np.int32, copy=False)
-        pointers = matrix.indptr.astype(np.int32, copy=False)
-        by_rows = (pointers, indices, None if binary else values)
         if on_cpu():
-            # XLA sorts slowly on CPU, and SciPy transposes by counting.
-            carried = np.ones(len(values), bool) if binary else values
-            flipped = type(matrix)((carried, indices, pointers), shape=matrix.shape).tocsc()
-            by_columns = (flipped.indptr, flipped.indices, None if binary else flipped.data)
+            by_columns = transpose_on_host(by_rows, matrix.shape)
         else:
             by_rows = jax.device_put(by_rows)
             by_columns = _transpose(by_rows, columns)
-        plans = tuple(plan_chunks(np.diff(part[0])) for part in (by_rows, by_columns))
+        plans = tuple(plan_chunks(np.diff(np.asarray(part[0]))) for part in (by_rows, by_columns))
         stored, centre, scale = _lay_out(by_rows, by_columns, (rows, columns), plans)
-        high, low = split_centre(np, shift + np.asarray(centre))
+        high, low = split_centre(np, shift + np.asarray(centre, float))
         return cls(stored, Frame(high, low, np.asarray(scale)), np.True_)
 
     @classmethod
@@ -107,8 +96,8 @@ class SparseMatrix:
 
         values, indices = np.asarray(matrix.data), np.asarray(matrix.indices)
         used = values != 0  # JAX pads with zeros, at indices out of range.
-        _check_range(indices[used, 0], matrix.shape[0], "row")
-        _check_range(indices[used, 1], matrix.shape[1], "column")
+        check_range(indices[used, 0], matrix.shape[0], "row")
+        check_range(indices[used, 1], matrix.shape[1], "column")
         return cls.from_scipy(coo_array((values[used], tuple(indices[used].T)), matrix.shape))
 
 
@@ -119,69 +108,6 @@ def as_sparse(X: Any) -> SparseMatrix | None:
     if hasattr(type(X), "tocsr"):
         return SparseMatrix.from_scipy(X)
     return SparseMatrix.from_jax(X) if hasattr(type(X), "nse") else None
-
-
-def _check_range(indices: np.ndarray, size: int, axis: str) -> None:
-    if indices.size and not 0 <= indices.min() <= indices.max() < size:
-        bad = indices[(indices < 0) | (indices >= size)][0]
-        raise ValueError(f"sparse X has {axis} index {bad}, out of range for {size} {axis}s")
-
-
-def _checked_rows(matrix: Any) -> Any:
-    """Canonical CSR. SciPy's own conversions trust the indices, so those are checked first."""
-    if not hasattr(matrix, "tocsr"):
-        raise ValueError(f"expected a SciPy sparse matrix, got {type(matrix).__name__}")
-    if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind not in "biuf":
-        raise ValueError(
-            f"sparse X must be real, of shape (rows, features), got {matrix.dtype} {matrix.shape}"
-        )
-    if max(*matrix.shape, matrix.nnz) > _MAX_INDEX:
-        raise ValueError(f"sparse X may have at most {_MAX_INDEX:,} rows, columns and non-zeros")
-    if matrix.format == "coo":
-        _check_range(matrix.row, matrix.shape[0], "row")
-        _check_range(matrix.col, matrix.shape[1], "column")
-    elif matrix.format not in ("csr", "csc"):
-        if matrix.format == "bsr":
-            matrix.copy().check_format(full_check=True)
-        return _checked_rows(matrix.tocsr())
-    else:
-        major = int(matrix.format == "csc")
-        pointers = matrix.indptr
-        fits = len(pointers) == matrix.shape[major] + 1 and pointers[0] == 0
-        fits = fits and pointers[-1] <= min(len(matrix.indices), len(matrix.data))
-        if not fits or (np.diff(pointers) < 0).any():
-            raise ValueError("sparse X has an indptr that does not rise from 0 to its entry count")
-        axis = ("column", "row")[major]
-        _check_range(matrix.indices[: pointers[-1]], matrix.shape[1 - major], axis)
-    matrix = matrix.tocsr()
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
-
-
-def _check_finite(matrix: Any, values: np.ndarray) -> None:
-    finite = np.isfinite(values)
-    if not finite.all():
-        position = finite.argmin()
-        row = np.searchsorted(matrix.indptr, position, side="right") - 1
-        raise ValueError(
-            f"sparse X holds {matrix.data[position]} at row {row}, column"
-            f" {matrix.indices[position]}; values must be finite in {working_dtype()}"
-        )
-
-
-def _centre_before_narrowing(matrix: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Takes the offset out of columns without zeros, such as dates."""
-    rows, columns = matrix.shape
-    low, middle, high = np.sort(matrix[[0, rows // 2, rows - 1]].toarray(), axis=0)
-    with np.errstate(all="ignore"):
-        far = np.isfinite(middle) & (np.abs(middle) > 16 * np.minimum(middle - low, high - middle))
-    if not (far & (low != 0) & (high != 0)).any():
-        return values, np.zeros(columns)
-    indices = matrix.indices[: len(values)]
-    shift = np.where(far & (np.bincount(indices, minlength=columns) == rows), middle, 0.0)
-    return (values - shift[indices] if shift.any() else values), shift
 
 
 @functools.partial(jax.jit, static_argnums=1)

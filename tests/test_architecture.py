@@ -1,0 +1,50 @@
+"""Imports point one way, and only the edges use the heavy libraries."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import ulr_jax
+
+ROOT = Path(ulr_jax.__file__).parent
+# Each may import from its own line and from those below it.
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"sklearn", "plot", "files", "frames", "datasets", "apps"},
+    {"api", "__init__"},
+    {"inference"},
+    {"selection"},
+    {"model"},
+    {"solvers"},
+    {"losses"},
+    {"uncertainty"},
+    {"matrices"},
+    {"devices"},
+    {"tracing", "status", "atomic"},
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+EDGE_LIBRARIES = {"matplotlib", "pandas", "pyarrow", "rapidfuzz", "rich", "scipy", "sklearn"}
+MODULES = sorted(ROOT.rglob("*.py"))
+
+
+def imported(nodes):
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_imports_point_down(path):
+    depth = DEPTH[path.relative_to(ROOT).parts[0].removesuffix(".py")]
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    for name in imported(ast.walk(tree)):
+        package, layer = [*name.split("."), "api"][:2]
+        if package == "ulr_jax" and layer != "__version__":
+            assert DEPTH.get(layer, DEPTH["api"]) >= depth, name
+    if depth >= DEPTH["api"]:
+        assert not {name.split(".")[0] for name in imported(tree.body)} & EDGE_LIBRARIES
