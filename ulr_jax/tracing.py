@@ -35,10 +35,14 @@ def working_dtype() -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def on_cpu() -> bool:
-    """Whether computations go to the CPU by default."""
+def default_platform() -> str:
     device = jax.config.values["jax_default_device"]
-    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
+def on_cpu() -> bool:
+    """Whether computations go to the CPU by default. It only chooses layouts and block sizes."""
+    return default_platform() == "cpu"
 
 
 def is_concrete(*trees: Any) -> bool:
