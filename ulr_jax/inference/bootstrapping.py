@@ -1,0 +1,191 @@
+"""The bootstrap, as one batch of fits over the same matrix."""
+
+import functools
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ulr_jax.devices import map_over_devices
+from ulr_jax.inference.resampling import resampler
+from ulr_jax.inference.terms import check_level, number_groups, table_axes, with_intercept
+from ulr_jax.model import engine
+from ulr_jax.model.diagnosis import report
+from ulr_jax.model.memory import require_memory
+from ulr_jax.model.model import Model, assemble, estimates
+from ulr_jax.model.options import FitOptions, check_count
+from ulr_jax.model.task import Task, prepare
+from ulr_jax.selection.tables import html_table, long_frame
+from ulr_jax.status import Status
+from ulr_jax.tracing import AnyArray, check_key, is_concrete, pytree
+
+MAX_DRAWS = 100_000_000
+_RESAMPLING_STREAM = 0xB007
+
+
+@pytree
+class Bootstrap:
+    """What `bootstrap` returns.
+
+    Attributes:
+        models: The draws' models, as one batch; `models[i]` is draw i's.
+    """
+
+    models: Model
+
+    @property
+    def coef(self) -> Array:
+        """(draws, d), or (draws, K, d)."""
+        return self.models.coef
+
+    @property
+    def intercept(self) -> Array:
+        """(draws,), or (draws, K)."""
+        return self.models.intercept
+
+    @property
+    def status(self) -> Array:
+        """In the shape of `intercept` for separate models, otherwise (draws,)."""
+        return self.models.status
+
+    @property
+    def se(self) -> AnyArray:
+        """The standard deviation of `coef` over the draws that reached an optimum."""
+        return self._spread(self.coef)
+
+    @property
+    def low(self) -> AnyArray:
+        return self.interval()[0]
+
+    @property
+    def high(self) -> AnyArray:
+        return self.interval()[1]
+
+    def interval(self, level: Any = 0.95) -> tuple[AnyArray, AnyArray]:
+        """The percentile interval of `coef`: (low, high)."""
+        return percentiles(self.coef, self.status, check_level(level))
+
+    def _spread(self, values: AnyArray) -> AnyArray:
+        settled = (self.status == Status.CONVERGED) | (self.status == Status.STOPPED_EARLY)
+        xp, kept = _only(values, settled)
+        # In extreme units the squares would leave float32's range.
+        size = xp.maximum(xp.nan_to_num(abs(kept)).max(axis=0), np.finfo(kept.dtype).tiny)
+        return size * xp.nanstd(kept / size[None], axis=0, ddof=1)
+
+    def to_frame(self, level: Any = 0.95) -> Any:
+        """A pandas table of each coefficient's median, standard error and percentile interval."""
+        values = with_intercept(self.coef, self.intercept)
+        low, high = percentiles(values, self.status, check_level(level))
+        median = percentiles(values, self.status, np.zeros((), values.dtype))[0]
+        columns = {"median": median, "se": self._spread(values), "low": low, "high": high}
+        return long_frame(table_axes(self.models), columns)
+
+    def __repr__(self) -> str:
+        if not is_concrete(self.status):
+            return f"Bootstrap(coef={self.coef!r})"
+        kinds, counts = np.unique(self.status, return_counts=True)
+        fits = ", ".join(f"{n} {Status(kind).name}" for kind, n in zip(kinds, counts, strict=True))
+        return f"Bootstrap(coef of shape {self.coef.shape}; fits: {fits})"
+
+    def _repr_html_(self) -> str:
+        return html_table(self.to_frame(), f"{self!r}, with 95% percentile intervals")
+
+
+def _only(values: AnyArray, kept: AnyArray) -> tuple[Any, AnyArray]:
+    """NumPy where it can serve, since it sorts far faster on CPU; and NaN for draws not kept."""
+    xp = np if is_concrete(values, kept) else jnp
+    kept = xp.asarray(kept).reshape(kept.shape + (1,) * (values.ndim - kept.ndim))
+    return xp, xp.where(kept, xp.asarray(values), np.nan)
+
+
+def percentiles(values: AnyArray, status: AnyArray, level: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The central interval along the first axis, over the draws that have a fit.
+
+    Separated draws stay in: they belong in the tails, and the interval would be too short without.
+    """
+    xp, kept = _only(values, status != Status.INVALID_INPUT)
+    xp = xp if is_concrete(level) else jnp
+    ordered = xp.sort(kept, axis=0)  # NaN goes last.
+    last = xp.maximum((~xp.isnan(ordered)).sum(axis=0, keepdims=True) - 1, 0)
+
+    def quantile(share: AnyArray) -> AnyArray:
+        place = share * last.astype(ordered.dtype)
+        below, above = (
+            xp.take_along_axis(ordered, rounded(place).astype(np.int32), axis=0)
+            for rounded in (xp.floor, xp.ceil)
+        )
+        return (below + (place - xp.floor(place)) * (above - below))[0]
+
+    return quantile((1 - level) / 2), quantile((1 + level) / 2)
+
+
+def bootstrap(
+    key: Array,
+    X: Any,
+    y: Any,
+    *,
+    draws: int = 1000,
+    groups: Any = None,
+    **options: Unpack[FitOptions],
+) -> Bootstrap:
+    """Refits to samples drawn with replacement from the rows, or from the groups.
+
+    Each draw learns everything anew: scaling, balanced class weights, the population model and
+    the error variance. Weights are counts, so a row of weight 30 is 30 units to draw from. Draw i
+    depends on the key and on i alone.
+
+    Args:
+        key: A JAX random key.
+        X: As in `fit`.
+        y: As in `fit`.
+        draws: How many. Static.
+        groups: (m,) labels. Rows with one label are drawn together, with their weights.
+        **options: `fit`'s.
+
+    Warns:
+        ConvergenceWarning: With the number of draws that did not converge, by cause.
+
+    Example:
+        >>> X, y, weights = [[0], [0], [1], [1]], [0, 1, 0, 1], [30, 10, 10, 30]
+        >>> boot = bootstrap(jax.random.key(0), X, y, weights=weights, draws=500)
+        >>> boot.coef.shape, bool(boot.low[0] < 2.197 < boot.high[0])
+        ((500, 1), True)
+    """
+    draws = check_count("draws", draws, 1)
+    if draws > MAX_DRAWS:
+        raise ValueError(f"draws must be at most {MAX_DRAWS:,}, got {draws:,}")
+    prepared = prepare(X, y, key=check_key(key), **options)
+    task = prepared.task
+    rows, columns = task.shape
+    require_memory({"take fewer draws": draws * (task.targets.size // rows) * (columns + 4)})
+    ids, group_count = number_groups(groups, rows, task.weights)
+    if ids is None and task.weights is not None and is_concrete(task.weights):
+        total = np.sum(task.weights)
+        if 0 < total < 1.5 and np.min(task.weights) >= 0:
+            raise ValueError(
+                f"weights are counts, and these add up to {total:.3g}: too few units to draw from."
+                " For sampling weights, pass groups=np.arange(len(y)) to draw whole rows"
+            )
+    fields = _fit_draws(task, ids, group_count, draws)
+    report(prepared, fields["status"])
+    return Bootstrap(assemble(prepared, fields, (draws,)))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _fit_draws(task: Task, groups: Array | None, group_count: int, draws: int) -> dict[str, Any]:
+    draw_counts = resampler(task.shape[0], task.weights, groups, group_count)
+    stream = jax.random.fold_in(task.key, _RESAMPLING_STREAM)
+    seeds = jax.vmap(
+        lambda draw: jax.random.bits(jax.random.fold_in(stream, draw), (2,), "uint32")
+    )(jnp.arange(draws))
+    start = engine.shared_start(task)
+
+    def one_draw(draw: Array) -> dict[str, Any]:
+        member = engine.build_member(task, draw_counts(seeds[draw]).astype(task.targets.dtype))
+        solution = engine.solve(task, member, task.l1, task.l2, start, in_batch=True)
+        # A member of a batch only estimates its objective.
+        return estimates(task.frame, solution) | {"objective": None, "population": member.learned}
+
+    return map_over_devices(one_draw, draws, engine.members_per_block(task), task.mesh)

@@ -1,0 +1,128 @@
+"""Variances from each row's influence: the derivative of a fit by that row's count.
+
+Whatever a fit learns from its rows is a function of their counts, so no method needs a formula
+of its own. All variances here are of the whitened parameters, whose directions are `root`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ulr_jax.tracing import map_in_blocks, matmul
+
+PROBES = 32
+
+
+class Units(NamedTuple):
+    """The independent units of the data: each counted row, or else each group."""
+
+    counts: Array
+    groups: Array | None
+
+    def vary(self, influence: Array) -> Array:
+        """The product with the covariance of the rows' counts, were the units drawn again."""
+        if self.groups is None:
+            return self.counts * influence
+        totals = jax.ops.segment_sum(self.counts * influence, self.groups, len(self.groups))
+        return self.counts * totals[self.groups]
+
+    def probe(self, index: Array) -> Array:
+        """One of `PROBES` changes of the counts, whose squares sum to about that covariance."""
+        key = jax.random.fold_in(jax.random.key(0), index)
+        signs = jax.random.rademacher(key, self.counts.shape, self.counts.dtype) / PROBES**0.5
+        if self.groups is None:
+            return jnp.sqrt(jax.lax.stop_gradient(self.counts)) * signs
+        return self.counts * signs[self.groups]
+
+    def number(self) -> Array:
+        if self.groups is None:
+            return self.counts.sum()
+        weighted = jax.ops.segment_sum(self.counts, self.groups, len(self.groups)) > 0
+        return weighted.sum().astype(self.counts.dtype)
+
+    def correction(self, parameters: Array) -> Array | float:
+        """The usual small-sample factor of clustered variances."""
+        if self.groups is None:
+            return 1.0
+        groups, total = self.number(), self.counts.sum()
+        # Weights that add up to little are not counts of anything.
+        total = jnp.maximum(total, (self.counts > 0).sum().astype(total.dtype))
+        factor = groups / (groups - 1) * (total - 1) / (total - parameters)
+        return jnp.where((groups > 1) & (total > parameters), factor, jnp.nan)
+
+
+class Variance(NamedTuple):
+    """The covariance of the whitened parameters, and its parts as predictions need them.
+
+    Attributes:
+        total: (p, p).
+        own: The same, were the population known.
+        shifts: (PROBES, p): how the parameters move with `population`; or None.
+        population: Changes in each floating leaf of the population, `PROBES` of each; or None.
+    """
+
+    total: Array
+    own: Array
+    shifts: Array | None = None
+    population: list[Array] | None = None
+
+
+def float_leaves(tree: Any) -> list[Array]:
+    return [leaf for leaf in jax.tree.leaves(tree) if is_float(leaf)]
+
+
+def is_float(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
+def sandwich(score: Callable[[Array], Array], root: Array, units: Units, block: int) -> Variance:
+    """For `score(counts)`, the flat gradient. It holds `block` vectors over the rows at a time."""
+    push = jax.linearize(score, units.counts)[1]
+    pull = jax.linear_transpose(push, units.counts)
+    images = map_in_blocks(lambda column: push(units.vary(pull(column)[0])), root.T, block)
+    total = matmul(images, root)
+    return Variance(total, total)
+
+
+def two_stage(
+    score: Callable[[Array, Array], tuple[Array, Any]],
+    root: Array,
+    units: Units,
+    block: int,
+    model_based: Array | None,
+) -> Variance:
+    """For a fit that first learns a population.
+
+    Args:
+        score: From the counts that weigh the loss, and those that the population is learned
+            from, to the flat gradient and that population.
+        root: The whitened parameters' directions.
+        units: The data's.
+        block: How many derivatives to take at a time.
+        model_based: The variance under the model, were the population known; None for robust ones.
+    """
+
+    def floats(own: Array, learning: Array) -> tuple[Array, list[Array]]:
+        gradient, population = score(own, learning)
+        return gradient, float_leaves(population)
+
+    def gram(influence: Array) -> Array:
+        return matmul(jax.vmap(units.vary)(influence), influence.T)
+
+    counts = units.counts
+    push = jax.linearize(floats, counts, counts)[1]
+    pull = jax.linear_transpose(lambda own, learning: push(own, learning)[0], counts, counts)
+    direct, indirect = map_in_blocks(pull, root.T, block)
+
+    def move(index: Array) -> tuple[Array, list[Array]]:
+        change = units.probe(index)
+        return -matmul(indirect, change), push(jnp.zeros_like(change), change)[1]
+
+    moves = map_in_blocks(move, jnp.arange(PROBES), block)
+    if model_based is None:
+        return Variance(gram(direct + indirect), gram(direct), *moves)
+    # The population depends on the readings alone, and given them the score has mean zero.
+    return Variance(model_based + gram(indirect), model_based, *moves)

@@ -1,0 +1,217 @@
+"""A model's summary, as numbers, a data frame and text."""
+
+import html
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ulr_jax.inference.covariance import Flag
+from ulr_jax.inference.terms import feature_labels, table_axes, with_intercept
+from ulr_jax.model.model import Model
+from ulr_jax.selection.tables import html_table, long_frame
+from ulr_jax.status import Status
+from ulr_jax.tracing import AnyArray, is_concrete, pytree, static
+
+_FEW_GROUPS = 30
+_MOST_NAMES = 8
+_SMALLEST_P = 1e-30
+
+
+class Estimate(NamedTuple):
+    """Rows of a `Summary`."""
+
+    coef: Array
+    se: Array
+    low: Array
+    high: Array
+    p_value: Array
+    flags: Array
+
+
+class Changes(NamedTuple):
+    """Changes of a model along a leading axis, whose squares add up to its covariance.
+
+    `population` holds the changes of its floating leaves that go with the last few, or is None.
+    """
+
+    coef: Array
+    centred_intercept: Array
+    population: list[Array] | None
+
+
+@pytree
+class Summary:
+    """What `summary` returns. Print it, or call `to_frame`.
+
+    Attributes:
+        coef, se, low, high, p_value: In the shape of `model.coef`. The p-value is two-sided.
+        flags: For each coefficient, the `Flag` that says why it has no standard error.
+        intercept: The same six fields for the intercept.
+        covariance: Of the coefficients followed by the intercept, class after class;
+            (K, d + 1, d + 1) for K separate models.
+        status: The model's, or `INVALID_INPUT` if it was not fitted to these data.
+        penalised: Whether L1 or L2 acts.
+        units: The number of groups, or else the rows' total weight.
+        changes: What `predict_interval` needs.
+        level: The intervals' coverage.
+        model: The model.
+        plain: The summary of the fit that takes uncertain features as exact; or None.
+        kind: Of the errors: "model-based", "robust" or "clustered".
+        reference: The class that the others are compared with, if one was given.
+    """
+
+    coef: Array
+    se: Array
+    low: Array
+    high: Array
+    p_value: Array
+    flags: Array
+    intercept: Estimate
+    covariance: Array
+    status: AnyArray
+    penalised: Array
+    units: Array
+    changes: Changes
+    level: AnyArray
+    model: Model
+    plain: "Summary | None"
+    kind: str = static()
+    reference: int | None = static()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The features' names; x0, x1, ... if they had none."""
+        return feature_labels(self.model)
+
+    @property
+    def odds_ratio(self) -> Array:
+        return jnp.exp(self.coef)
+
+    @property
+    def odds_low(self) -> Array:
+        return jnp.exp(self.low)
+
+    @property
+    def odds_high(self) -> Array:
+        return jnp.exp(self.high)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know, a sentence or two each."""
+        self._require_single()
+        structure, notes = self.model.structure, []
+        for status in map(Status, np.unique(self.status)):
+            if status == Status.SEPARATED:
+                names = self._named(Flag.SEPARATED)
+                notes.append(
+                    f"The classes are separated{f' by {names}' if names else ''}, so no finite"
+                    " estimate or standard error exists. Fit with firth=True or with l2."
+                )
+            elif status == Status.STOPPED_EARLY:
+                notes.append("The fit stopped early, short of an optimum: use bootstrap.")
+            elif status != Status.CONVERGED:
+                notes.append(f"The fit's status is {status.name}, so it has no standard errors.")
+        if names := self._named(Flag.NOT_IDENTIFIED):
+            notes.append(f"Not identified, being combinations of one another: {names}.")
+        if np.any(self.penalised):
+            notes.append(
+                "The fit is penalised, so there are no p-values. Errors and intervals show how the"
+                " shrunken estimate varies; they need not cover the true effect."
+            )
+        if structure.firth:
+            notes.append("Firth's estimates, with Wald intervals and p-values.")
+        if self.kind == "clustered" and self.units < _FEW_GROUPS:
+            notes.append(
+                f"With only {self.units:.0f} groups, clustered errors tend to be too small."
+            )
+        if structure.outcome == "softmax":
+            base = "the classes' mean" if self.reference is None else f"class {self.reference}"
+            notes.append(f"Each class is compared with {base}.")
+        return notes
+
+    def _named(self, flag: Flag) -> str:
+        marked = (np.asarray(self.flags) == flag).reshape(-1, len(self.names)).any(axis=0)
+        names = [_printable(self.names[index]) for index in np.flatnonzero(marked)]
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        return ", ".join(names[:_MOST_NAMES]) + more
+
+    def _is_single(self) -> bool:
+        return is_concrete(self.se) and np.ndim(self.units) == 0
+
+    def _require_single(self) -> None:
+        if not self._is_single():
+            raise ValueError("this summary is traced or a batch: read its arrays instead")
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        self._require_single()
+        rows = {
+            name: with_intercept(getattr(self, name), part)
+            for name, part in self.intercept._asdict().items()
+        }
+        flags = rows.pop("flags")
+        columns = {name: rows[name].astype(float) for name in ("coef", "se", "low", "high")}
+        with np.errstate(over="ignore"):
+            for odds, name in (("odds_ratio", "coef"), ("odds_low", "low"), ("odds_high", "high")):
+                columns[odds] = np.exp(columns[name])
+        columns["p_value"] = rows["p_value"].astype(float)
+        if self.plain is not None:
+            naive = self.plain._columns()
+            columns |= {f"plain_{name}": naive[name] for name in ("coef", "se", "odds_ratio")}
+        words = np.array(["", *(flag.name.lower().replace("_", " ") for flag in list(Flag)[1:])])
+        return columns | {"note": words[flags]}
+
+    def to_frame(self) -> Any:
+        """A pandas table with one row for each coefficient, and then the intercept."""
+        return long_frame(table_axes(self.model), self._columns())
+
+    def _title(self) -> str:
+        method = f", method {self.model.method!r}" if self.model.method else ""
+        units = "groups" if self.kind == "clustered" else "observations"
+        return (
+            f"Logistic regression{method}: {float(self.units):,.10g} {units}, {self.kind} errors,"
+            f" {100 * float(self.level):.4g}% intervals"
+        )
+
+    def __repr__(self) -> str:
+        if not self._is_single():
+            return f"Summary(coef={self.coef!r}, se={self.se!r})"
+        columns, axes = self._columns(), table_axes(self.model)
+        places = np.indices(columns["coef"].shape).reshape(len(axes), -1)
+        cells = {
+            name: [_printable(str(labels[index])) for index in place]
+            for (name, labels), place in zip(axes.items(), places, strict=True)
+        }
+        for name in ("coef", "se", "odds_ratio", "odds_low", "odds_high", "p_value"):
+            cells[name] = [_number(value, name) for value in columns[name].ravel()]
+        if self.plain is not None:
+            for name in ("plain_coef", "plain_se"):
+                cells[name] = [_number(value, name) for value in columns[name].ravel()]
+        if any(columns["note"].ravel()):
+            cells["note"] = columns["note"].ravel().tolist()
+        padded = []
+        for name, texts in cells.items():
+            width, align = max(map(len, [name, *texts])), "<" if name in (*axes, "note") else ">"
+            padded.append([f"{text:{align}{width}}" for text in (name, *texts)])
+        lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+        return "\n".join([self._title(), *lines, *self.notes])
+
+    def _repr_html_(self) -> str | None:
+        if not self._is_single():
+            return None
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        return html_table(self.to_frame(), self._title()) + notes
+
+
+def _number(value: float, column: str) -> str:
+    if np.isnan(value):
+        return "-"
+    if column == "p_value":
+        return f"<{_SMALLEST_P}" if value < _SMALLEST_P else f"{value:.2g}"
+    return f"{value:.4g}"
+
+
+def _printable(name: str) -> str:
+    """Keeps line breaks and terminal codes in a name from acting."""
+    return name if name.isprintable() else repr(name)

@@ -1,0 +1,56 @@
+"""What summaries and bootstraps share: the level, the groups, and the rows of their tables."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ulr_jax.model.groups import dense_group_ids, read_groups
+from ulr_jax.model.model import Model
+from ulr_jax.model.task import shaped
+from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
+
+INTERCEPT = "(intercept)"
+
+
+def check_level(level: Any) -> AnyArray:
+    if level is None:
+        raise ValueError("level must be a number between 0 and 1, such as 0.95, got None")
+    level = shaped("level", level, [()])
+    if is_concrete(level) and not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level}")
+    return level.astype(working_dtype())
+
+
+def number_groups(groups: Any, rows: int, weights: AnyArray | None) -> tuple[AnyArray | None, int]:
+    """Each row's group from 0, and a static bound on their number."""
+    ids = read_groups(groups, rows)
+    if ids is None:
+        return None, 0
+    if not is_concrete(ids):
+        return dense_group_ids(ids), rows
+    weighted = ids if weights is None or not is_concrete(weights) else ids[np.asarray(weights) != 0]
+    if len(weighted) and weighted.min() == weighted.max():
+        raise ValueError("groups holds one group only; variation between groups needs two or more")
+    # Rounded up, so that similar data share one compiled program.
+    return ids, min(rows, 1 << int(ids.max()).bit_length())
+
+
+def feature_labels(model: Model) -> tuple[str, ...]:
+    return model.feature_names or tuple(f"x{index}" for index in range(model.coef.shape[-1]))
+
+
+def table_axes(model: Model) -> dict[str, Any]:
+    """The axes of a table with one row for each coefficient and intercept."""
+    features = {"feature": [*feature_labels(model), INTERCEPT]}
+    outcome = model.structure.outcome
+    if outcome == "binary":
+        return features
+    return {
+        "target" if outcome == "multilabel" else "class": range(model.coef.shape[-2])
+    } | features
+
+
+def with_intercept(per_feature: AnyArray, intercept: AnyArray) -> AnyArray:
+    xp = np if is_concrete(per_feature, intercept) else jnp
+    return xp.concatenate([xp.asarray(per_feature), xp.asarray(intercept)[..., None]], axis=-1)
