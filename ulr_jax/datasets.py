@@ -7,6 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ulr_jax.atomic import AnyPath
+from ulr_jax.files import read_table
+from ulr_jax.files.errors import blaming
+from ulr_jax.frames import cells
+
 
 class Dataset(NamedTuple):
     """Raw features, and 0/1 labels."""
@@ -18,13 +23,13 @@ class Dataset(NamedTuple):
 class _Source(NamedTuple):
     openml_id: int
     positive: tuple[str, ...]
-    """The positive class, as UCI's files and OpenML spell it."""
+    """The positive class, as UCI's files and OpenML spell it, in lower case."""
 
 
 _SOURCES = {
     "page_blocks": _Source(30, ("1",)),
     "pima": _Source(37, ("1", "tested_positive")),
-    "wdbc": _Source(1510, ("M", "2")),
+    "wdbc": _Source(1510, ("m", "2")),
     "statlog_heart": _Source(53, ("2", "present")),
     "ionosphere": _Source(59, ("g",)),
 }
@@ -39,7 +44,7 @@ def breast_cancer() -> Dataset:
     return Dataset(X, 1 - benign.to_numpy())
 
 
-def paper_set(name: str, folder: str | os.PathLike[str] | None = None) -> Dataset:
+def paper_set(name: str, folder: AnyPath | None = None) -> Dataset:
     """One of `PAPER_SETS`.
 
     Args:
@@ -50,27 +55,33 @@ def paper_set(name: str, folder: str | os.PathLike[str] | None = None) -> Datase
     """
     if name not in _SOURCES:
         raise ValueError(f"the paper's data sets are {', '.join(PAPER_SETS)}; got {name!r}")
-    folder = folder or os.environ.get("ULR_JAX_DATA")
-    if folder:
-        X, labels = _from_folder(name, Path(folder))
+    if path := set_file(name, folder):
+        table = read_table(path)
+        X, labels = table.iloc[:, :-1], table.iloc[:, -1]
+    elif folder := folder or os.environ.get("ULR_JAX_DATA"):
+        raise FileNotFoundError(f"{folder} holds neither {name}.csv nor uci/{name}.csv")
     elif name == "wdbc":
         return breast_cancer()
     else:
         X, labels = _from_openml(name)
-    positive = labels.astype(str).isin(_SOURCES[name].positive).to_numpy()
-    if positive.all() or not positive.any():
-        raise ValueError(
-            f"{name}: expected a class named {_SOURCES[name].positive[0]!r} and others"
-        )
-    return Dataset(X.astype(float), positive.astype(int))
+    with blaming(path or name):
+        cells.refuse(labels, labels.isna(), "is not a label")
+        spelled = labels.astype(object).map(cells.spelling).str.lower()
+        positive = spelled.isin(_SOURCES[name].positive).to_numpy()
+        if positive.all() or not positive.any():
+            raise ValueError(f"expected a class named {_SOURCES[name].positive[0]!r} and others")
+        # OpenML's nominal features arrive as categories whose names are the numbers.
+        X = pd.DataFrame({column: cells.numbers(X[column]) for column in X})
+    return Dataset(X, positive.astype(int))
 
 
-def _from_folder(name: str, folder: Path) -> tuple[pd.DataFrame, pd.Series]:
-    for path in (folder / f"{name}.csv", folder / "uci" / f"{name}.csv"):
-        if path.is_file():
-            table = pd.read_csv(path)
-            return table.iloc[:, :-1], table.iloc[:, -1]
-    raise FileNotFoundError(f"{folder} holds neither {name}.csv nor uci/{name}.csv")
+def set_file(name: str, folder: AnyPath | None = None) -> Path | None:
+    """The file that `paper_set` would read, if there is one."""
+    folder = folder or os.environ.get("ULR_JAX_DATA")
+    if not folder or name not in _SOURCES:
+        return None
+    places = (Path(folder, f"{name}.csv"), Path(folder, "uci", f"{name}.csv"))
+    return next(filter(Path.is_file, places), None)
 
 
 def _from_openml(name: str) -> tuple[pd.DataFrame, pd.Series]:

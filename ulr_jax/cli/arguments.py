@@ -1,0 +1,168 @@
+"""The command line's options. This module imports nothing heavy, so that `--help` is quick."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ulr_jax import __version__
+
+_FORMATS = ("csv", "tsv", "excel", "parquet", "libsvm", "matrix-market")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _strength(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number that is not negative, got {text!r}")
+
+
+def _strengths(text: str) -> list[float]:
+    return list(dict.fromkeys(map(_strength, _names(text) or [text])))
+
+
+def _count(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"expected {least} to {most:,}, got {text!r}")
+        return int(text)
+
+    return parse
+
+
+def _assignment(parse: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
+    def split(text: str) -> tuple[str, Any]:
+        name, _, value = map(str.strip, text.partition("="))
+        if not (name and value):
+            raise argparse.ArgumentTypeError(f"expected NAME=..., got {text!r}")
+        return name, parse(value)
+
+    return split
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ulr-jax", description="Logistic regression for uncertain data."
+    )
+    parser.add_argument("--version", action="version", version=f"ulr-jax {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, add_options, purpose in (
+        ("sweep", _sweep, "Compare the paper's methods under simulated uncertainty."),
+        ("fit", _fit, "Fit a model to a file, and print its summary."),
+        ("predict", _predict, "Apply a saved model to a file."),
+    ):
+        add_options(commands.add_parser(name, help=purpose, description=purpose))
+    return parser
+
+
+def _sweep(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "data",
+        nargs="*",
+        help="files, or the paper's sets: page_blocks, pima, wdbc, statlog_heart, ionosphere, or"
+        " 'paper' for all five (default: the breast cancer data that scikit-learn ships)",
+    )
+    add(
+        "--data-folder", metavar="FOLDER", help="holds the sets (default: $ULR_JAX_DATA, or OpenML)"
+    )
+    add("-o", "--output", metavar="FILE", help="write every fold's scores")
+    add("--summary", metavar="FILE", help="write the means and paired differences")
+    add("--checkpoint", metavar="FOLDER", help="keep finished repeats here, and resume from them")
+    add = parser.add_argument_group("experiment").add_argument
+    add("--w", type=_strengths, metavar="W,...", help="noise levels (default: 0.01,0.05,0.1,0.2)")
+    add("--methods", type=_names, metavar="NAME,...", help="default: the paper's five")
+    add("--samples", type=_count(1, 10**5), default=100, metavar="N", help="a cell (default: 100)")
+    add("--folds", type=_count(2, 10**6), default=10, metavar="N", help="default: 10")
+    add("--repeats", type=_count(1, 10**6), default=10, metavar="N", help="default: 10")
+    add("--l1", type=_strengths, default=[1e-3], metavar="L1,...", help="default: 0.001")
+    add("--l2", type=_strengths, default=[0.0], metavar="L2,...", help="default: 0")
+    add("--no-standardize", action="store_true", help="penalise coefficients in their own units")
+    add("--seed", type=_count(0, 2**32 - 1), default=0, metavar="N", help="default: 0")
+    add("--metric", choices=("accuracy", "log_loss", "auc"), default="accuracy")
+    add("--baseline", metavar="METHOD", help="of the paired differences (default: original)")
+    _column_options(parser, "keep rows that share a value in one fold")
+    _file_options(parser)
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", help="CSV, TSV, Excel, Parquet, LIBSVM or Matrix Market")
+    add("-o", "--output", metavar="MODEL", help="save the model, for predict")
+    add("--summary", metavar="FILE", help="write the table of coefficients")
+    add("--labels", metavar="FILE", help="a Matrix Market file's labels, in that format")
+    _column_options(parser, "rows that share a value are not independent")
+    add = parser.add_argument_group(
+        "uncertainty",
+        "Each NAME=... option may be repeated, and {} stands for any name: --sd '{}={}_err'."
+        " Cells such as <0.5 need no option.",
+    ).add_argument
+    for option, parse, form, meaning in (
+        ("--sd", str, "COLUMN=SD", "a reading's sd: a column or a number"),
+        ("--errors", _names, "COLUMN=LOWER,UPPER", "unequal error bars"),
+        ("--interval", _names, "NAME=LOW,HIGH", "the two ends of a range"),
+        ("--replicates", _names, "NAME=COLUMN,...", "repeated readings"),
+    ):
+        add(option, type=_assignment(parse), action="append", metavar=form, help=meaning)
+    add("--subject", metavar="COLUMN", help="rows that share a value are one subject's readings")
+    add("--allow-missing", action="store_true", help="treat empty numeric cells as unknown")
+    add("--berkson", action="store_true", help="truth = value + noise, not the reverse")
+    add("--method", help="how to use the uncertainty (default: latent)")
+    add = parser.add_argument_group("model").add_argument
+    add("--l1", type=_strength, default=0.0, help="lasso strength (default: 0)")
+    add("--l2", type=_strength, default=0.0, help="ridge strength (default: 0)")
+    add("--standardize", action="store_true", help="penalise as if features had sd 1")
+    add("--firth", action="store_true", help="Firth's correction, for rare or separated classes")
+    add("--multiclass", choices=("softmax", "vote", "normalized"), default="softmax")
+    add("--solver", default="auto", help="default: auto")
+    add("--max-steps", type=_count(1, 10**7), default=300, metavar="N", help="default: 300")
+    add("--seed", type=_count(0, 2**32 - 1), default=0, metavar="N", help="for random methods")
+    _file_options(parser)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="a file that fit saved")
+    add("data", help="with the training file's columns, in any order")
+    add("-o", "--output", metavar="FILE", help="default: CSV on standard output")
+    add("--keep", type=_names, action="extend", metavar="COLUMN,...", help="copy these columns")
+    _file_options(parser)
+
+
+def _column_options(parser: argparse.ArgumentParser, groups_mean: str) -> None:
+    add = parser.add_argument_group("columns").add_argument
+    add("--label", metavar="COLUMN", help="the outcome; needed for a table")
+    add("--positive", metavar="VALUE", help="the positive class, against all the others")
+    for option, meaning in (
+        ("--features", "default: every column without another role"),
+        ("--exclude", "leave these out"),
+        ("--categorical", "categories, even if written as numbers"),
+    ):
+        add(option, type=_names, action="extend", metavar="COLUMN,...", help=meaning)
+    add(
+        "--define",
+        type=_assignment(str),
+        action="append",
+        metavar="NAME=FORMULA",
+        help="compute a column, such as 'ratio=log(a/b)'",
+    )
+    add("--weights", metavar="COLUMN", help="how many times each row counts")
+    add("--groups", metavar="COLUMN", help=groups_mean)
+
+
+def _file_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "reading", "Needed only if the file does not show."
+    ).add_argument
+    add("--format", choices=_FORMATS, metavar="FORMAT", help=", ".join(_FORMATS))
+    add("--separator", type=lambda text: text.replace("\\t", "\t"), metavar="CHARACTER")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="a point or a comma")
+    add("--header", type=_count(1, 10**6), metavar="ROW", help="the row that names the columns")
+    add("--encoding", default="utf-8-sig", help="default: UTF-8")
+    add("--sheet", metavar="NAME", help="of an Excel workbook")

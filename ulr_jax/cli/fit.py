@@ -1,0 +1,91 @@
+"""`ulr-jax fit`."""
+
+from argparse import Namespace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+import ulr_jax as ulr
+from ulr_jax import files
+from ulr_jax.cli import inputs, terminal
+from ulr_jax.cli.inputs import Data
+from ulr_jax.files.errors import blaming
+from ulr_jax.model.storage import save
+
+# Standard errors need a square matrix of this many parameters, and nobody reads more rows.
+_MAX_SUMMARY_PARAMETERS = 1000
+_COEFFICIENTS_SHOWN = 20
+
+
+def run(arguments: Namespace) -> None:
+    inputs.check_outputs((arguments.data, arguments.labels), (arguments.summary,), arguments.output)
+    uncertainty = {
+        "sd": dict(arguments.sd or ()),
+        "errors": dict(arguments.errors or ()),
+        "intervals": dict(arguments.interval or ()),
+        "replicates": dict(arguments.replicates or ()),
+        "subject": arguments.subject,
+        "allow_missing": arguments.allow_missing,
+    } | ({"error": "berkson"} if arguments.berkson else {})
+    data = inputs.read_data(arguments.data, arguments, **uncertainty)
+    assert data.columns.label is not None
+    passed_on = ("l1", "l2", "standardize", "firth", "multiclass", "method", "solver", "max_steps")
+    with blaming(arguments.data):
+        model = ulr.fit(
+            data.X,
+            data.y,
+            weights=data.weights,
+            num_classes=data.columns.label.num_classes,
+            key=jax.random.key(arguments.seed) if arguments.method else None,
+            **{name: getattr(arguments, name) for name in passed_on},
+        )
+    if arguments.output:
+        metadata = {"columns": data.columns.to_dict(), "index_base": data.index_base}
+        save(arguments.output, model, metadata=metadata)
+    summary = _summary(model, data)
+    table = _coefficients(model, data) if summary is None else summary.to_frame().reset_index()
+    if arguments.summary:
+        files.write_table(arguments.summary, table)
+    terminal.show(inputs.headline(arguments.data, data) + "\n")
+    if summary is None:
+        _show_coefficients(table)
+    else:
+        terminal.show(summary)
+
+
+def _summary(model: "ulr.Model", data: Data) -> Any:
+    """The table with standard errors, where the model has them."""
+    if model.coef.size > _MAX_SUMMARY_PARAMETERS or not data.columns.inputs or model.coef.ndim > 1:
+        return None
+    try:
+        return ulr.summary(model, data.X, data.y, weights=data.weights, groups=data.groups)
+    except ValueError as error:
+        terminal.tell(f"no standard errors: {error}")
+        return None
+
+
+def _coefficients(model: "ulr.Model", data: Data) -> pd.DataFrame:
+    """The intercept and the coefficients. A matrix's features go by their index in the file."""
+    table = model.to_frame()
+    label = data.columns.label
+    if label is not None and label.num_classes:
+        table.columns = [f"{label.name}={name}" for name in label.classes]
+    if data.index_base is not None:
+        numbers = np.arange(len(table) - 1) + data.index_base
+        table.index = pd.Index([table.index[0], *map(str, numbers)], name="feature")
+    return table.reset_index()
+
+
+def _show_coefficients(table: pd.DataFrame) -> None:
+    sizes = table.iloc[1:, 1:].abs().max(axis=1)
+    many = len(sizes) > 5 * _COEFFICIENTS_SHOWN
+    shown = table.loc[[0, *sizes.nlargest(_COEFFICIENTS_SHOWN).index]] if many else table
+    rows = ([row[0], *(f"{value:.5g}" for value in row[1:])] for row in shown.to_numpy())
+    terminal.show_table(list(table.columns), rows)
+    if many:
+        terminal.show(
+            f"\nThese are the largest; {np.count_nonzero(sizes):,} of {len(sizes):,} features have"
+            " a coefficient. --summary FILE writes them all."
+        )

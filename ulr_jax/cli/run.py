@@ -1,0 +1,42 @@
+"""Runs a command, and turns its errors and warnings into single lines."""
+
+import importlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ulr_jax.cli.arguments import make_parser
+from ulr_jax.cli.cache import use_compilation_cache
+from ulr_jax.cli.terminal import tell
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, or 1 for bad input. Bad usage exits with 2."""
+    arguments = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        use_compilation_cache()
+        command = importlib.import_module(f"ulr_jax.cli.{arguments.command}")
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation")
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+            command.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        tell(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        return 1
+    except (ValueError, MemoryError) as error:
+        tell(f"error: {str(error) or 'out of memory'}")
+        return 1
+    except KeyboardInterrupt:
+        tell("interrupted")
+        return 130
+    return 0

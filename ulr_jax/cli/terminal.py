@@ -1,0 +1,63 @@
+"""Printing. Text from files is shown as it is: never as markup, never as control codes."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+_CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BETWEEN_REPORTS = 10.0
+
+
+def _printable(text: object) -> str:
+    return _CONTROL_CODES.sub("?", str(text))
+
+
+def show(text: object = "") -> None:
+    """Results, on standard output."""
+    print(_printable(text))
+
+
+def tell(message: str) -> None:
+    """One line that is not a result, on standard error."""
+    print("ulr-jax:", _printable(" ".join(message.split())), file=sys.stderr)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table whose first column names the rows. It is never cut to the terminal's width."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for at, name in enumerate(header):
+        table.add_column(Text(_printable(name)), justify="right" if at else "left")
+    for row in rows:
+        table.add_row(*(Text(_printable(cell)) for cell in row))
+    Console(width=10_000).print(table)
+
+
+@contextlib.contextmanager
+def progress(name: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the count done: a bar on a terminal, else occasional lines."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def report(done: int) -> None:
+            nonlocal last
+            if done < total and time.monotonic() - last >= _SECONDS_BETWEEN_REPORTS:
+                last = time.monotonic()
+                tell(f"{name}: {done:,} of {total:,} repeats")
+
+        yield report
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
+    label = bars.TextColumn("{task.description}", markup=False)
+    with bars.Progress(label, *columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(_printable(name), total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,118 @@
+"""LIBSVM and Matrix Market files."""
+
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from ulr_jax.atomic import AnyPath
+from ulr_jax.files.errors import blaming
+from ulr_jax.files.formats import opener
+
+# A few bytes can claim any size, and a fit holds several numbers for each row and column.
+MAX_FEATURES = 2**26
+MAX_ROWS = 2**28
+
+
+class Libsvm(NamedTuple):
+    """A SciPy CSR matrix, its labels, and the index that the file gives to its first column."""
+
+    X: Any
+    y: np.ndarray
+    base: int
+
+
+class _CountedLines:
+    """scikit-learn's reader iterates over a file, and does not say at which line it failed."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.read, self._stream, self.number = stream.read, stream, 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        for line in self._stream:
+            self.number += 1
+            yield line.removeprefix(b"\xef\xbb\xbf")
+
+
+def read_libsvm(path: AnyPath, *, base: int | None = None, width: int | None = None) -> Libsvm:
+    """Reads a LIBSVM (svmlight) file, which may be compressed as .gz, .bz2 or .xz.
+
+    A test file need not use the first or the last index, so give it the training file's `base`
+    and `width`.
+
+    Args:
+        path: The file.
+        base: The first column's index, 0 or 1. By default 0 if the file uses it, otherwise 1.
+        width: The number of columns. Later ones, for which a model has no coefficient, are cut.
+
+    Raises:
+        FileError: Naming the line and the cause.
+    """
+    from sklearn.datasets import load_svmlight_file
+
+    with blaming(path), (opener(path) or open)(path, "rb") as stream:
+        if base not in (None, 0, 1):
+            raise ValueError(f"base must be 0 or 1, got {base!r}")
+        lines = _CountedLines(stream)
+        try:
+            X, y = load_svmlight_file(lines, zero_based=base != 1)
+        except (ValueError, OverflowError) as error:
+            cause = str(error)
+            if "unpack" in cause:
+                cause = "expected a label and then index:value pairs"
+            elif cause.startswith("Invalid index 0"):
+                cause = "index 0, but the training file's indices start at 1"
+            raise ValueError(f"line {lines.number}: {cause}") from None
+        if not len(y):
+            raise ValueError("the file has no rows")
+        if base is None:
+            base = int(X.nnz > 0 and X.indices.min() > 0)
+            X = type(X)((X.data, X.indices - base, X.indptr), (len(y), X.shape[1] - base))
+        if width is not None:
+            X.resize(len(y), width)
+        _check_size(*X.shape)
+        _check_finite(X, base)
+        if not np.isfinite(y).all():
+            raise ValueError(f"row {np.isfinite(y).argmin() + 1}: the label is not finite")
+        return Libsvm(X, y, base)
+
+
+def read_matrix_market(path: AnyPath) -> Any:
+    """A SciPy CSR matrix from a coordinate file, or a NumPy array from an array file.
+
+    Raises:
+        FileError: Naming the line and the cause.
+    """
+    from scipy import io, sparse
+
+    with blaming(path), (opener(path) or open)(path, "rb") as stream:
+        rows, columns, entries, _, field, _ = io.mminfo(stream)
+        _check_size(rows, columns)
+        if field == "complex":
+            raise ValueError("the entries are complex; features must be real")
+        stream.seek(0)
+        try:
+            X = io.mmread(stream)
+        except MemoryError:
+            raise ValueError(f"the header claims {entries:,} entries, too many to hold") from None
+        X = X.tocsr() if sparse.issparse(X) else X
+        _check_finite(X, 1)
+        return X
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or columns > MAX_FEATURES:
+        raise ValueError(
+            f"{rows:,} rows × {columns:,} columns is past the limit of"
+            f" {MAX_ROWS:,} × {MAX_FEATURES:,}"
+        )
+
+
+def _check_finite(X: Any, base: int) -> None:
+    from scipy import sparse
+
+    if not np.isfinite(X.data if sparse.issparse(X) else X).all():
+        cells = sparse.coo_array(X)
+        at = np.isfinite(cells.data).argmin()
+        place = f"row {cells.row[at] + 1}, column {cells.col[at] + base}"
+        raise ValueError(f"{place}: {cells.data[at]} is not finite")
