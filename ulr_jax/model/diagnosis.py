@@ -7,13 +7,15 @@ only after a failure.
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 
-from ulr_jax.model import methods
+from ulr_jax.model import engine, methods
 from ulr_jax.model.labels import encode_labels
-from ulr_jax.model.task import Prepared
+from ulr_jax.model.task import Prepared, Task
 from ulr_jax.status import ADVICE, ConvergenceWarning, Status
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
+from ulr_jax.uncertainty.readings import faults, placed_parts, point_values
 
 
 def report(prepared: Prepared, status: AnyArray) -> None:
@@ -32,8 +34,30 @@ def report(prepared: Prepared, status: AnyArray) -> None:
         for kind, count in counts.items()
         if count
     ]
+    if counts[Status.NOT_IDENTIFIED] and is_concrete(prepared.task):
+        findings += _explain_unidentified(prepared.task, prepared.feature_names)
     if findings:
         warnings.warn(" ".join(findings), ConvergenceWarning, stacklevel=3)
+
+
+def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str]:
+    """Names the columns whose errors leave no signal; raises if one has no error variance."""
+    if task.structure.method not in methods.CORRECTIONS:
+        return []
+
+    def label(column: int) -> str:
+        return f"column {column}" + (f" ({names[column]!r})" if names else "")
+
+    counts, scatter = engine.row_counts(task), task.features.scatter
+    if scatter is not None:
+        for column in scatter.index[np.asarray(scatter.array[1] @ counts == 0)]:
+            raise ValueError(
+                f"no row has two readings of {label(column)}, so its error variance is unknown:"
+                " join it as a plain array if it is exact, or as Gaussian(value, sd)"
+            )
+    identified = np.asarray(jax.jit(methods.learn)(task, counts).identified)
+    columns = ", ".join(map(label, np.flatnonzero(~identified)))
+    return [f"The coefficient is held at 0 for {columns}: check the errors' units."] * bool(columns)
 
 
 def explain_invalid(prepared: Prepared) -> None:
@@ -67,8 +91,18 @@ def _all_finite(features: Any) -> bool:
 
 def explain_features(X: Any, method: str | None, names: tuple[str, ...] | None) -> None:
     """Raises `ValueError` at the first bad cell of what `read_features` returned."""
+    for part, columns in placed_parts(X) if method else ():
+        for name, values, bad, rule in faults(part):
+            placed = np.zeros((len(bad), X.shape[1]))
+            marked = np.zeros(placed.shape, bool)
+            # Of a cell's several readings or covariances, the first bad one is shown.
+            values, bad = (np.atleast_3d(array) for array in (values, bad))
+            shown = np.take_along_axis(values, bad.argmax(axis=2)[..., None], axis=2)[..., 0]
+            at = columns[: bad.shape[1]]
+            placed[:, at], marked[:, at] = shown, bad.any(axis=2)
+            refuse(name, placed, marked, rule, names)
     if method in methods.POINT_METHODS:
-        values = np.asarray(methods.point_estimate(X, method))
+        values = np.asarray(point_values(X, method))
         rule = f"finite, with a reading in every cell for method={method!r}"
         refuse("X", values, ~np.isfinite(values), rule, names)
     elif hasattr(X, "dtype"):

@@ -15,13 +15,14 @@ from jax import Array, lax
 
 from ulr_jax.losses.datafit import AutodiffCurvature, Datafit, Moments, Objective
 from ulr_jax.losses.firth import Firth
+from ulr_jax.losses.latent import Latent
 from ulr_jax.losses.misclassified import Misclassified
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.frame import spread_fractions
-from ulr_jax.model import methods
+from ulr_jax.model import methods, simex
 from ulr_jax.model.solver_choice import WARM, run_solver, stepper_for
 from ulr_jax.model.task import Task
-from ulr_jax.solvers.descent import Stepper
+from ulr_jax.solvers.descent import Stepper, descend
 from ulr_jax.solvers.implicit import attach_derivative
 from ulr_jax.solvers.linear import factor
 from ulr_jax.solvers.problem import Limits, Problem, Solution, Start
@@ -31,6 +32,7 @@ from ulr_jax.tracing import AnyArray, map_in_blocks, on_cpu
 _PILOT_ROWS_PER_PARAMETER = 200
 # Heavy tails lift a column's mean square far above the curvature near the optimum.
 _LARGEST_MEAN_SQUARE = 16.0
+_START_TOLERANCE = 0.03
 
 
 class Member(NamedTuple):
@@ -66,6 +68,8 @@ def build_member(task: Task, counts: Array | None = None) -> Member:
     if task.class_weight is not None or structure.balanced:
         datafit = dataclasses.replace(datafit, weights=_normalised(datafit.weights))
     variance, mean_square = spread(datafit.moments(shares)) if measure else (None, None)
+    if learned is not None and variance is not None:
+        variance = jnp.where(learned.identified, variance, 0)  # This holds the coefficient at 0.
     return Member(datafit, learned, counts.sum(), variance, mean_square)
 
 
@@ -207,9 +211,50 @@ def solve(
 
     `flags` are those of `descend`.
     """
+    if member.learned is None:
+        return _optimum(task, member, l1, l2, start, flags)
+    if task.structure.method == "simex":
 
+        def plain_fit(features: DenseMatrix) -> Solution:
+            fitted, softmax = member.datafit, task.structure.outcome == "softmax"
+            datafit = methods.make_datafit(
+                features, None, None, softmax, fitted.targets, fitted.weights, fitted.offset
+            )
+            return _optimum(task, member._replace(datafit=datafit), l1, l2, None, {})
+
+        block = members_per_block(task)
+        solution = simex.solve(task.features, member.learned, task.key, plain_fit, block)
+    else:
+        solution = _optimum(task, member, l1, l2, start, flags)
+    unidentified, status = ~member.learned.identified, solution.status
+    if task.penalty_factor is not None:
+        unidentified &= (jnp.atleast_2d(task.penalty_factor) < jnp.inf).any(axis=0)
+    status = jnp.where(member.learned.converged, status, jnp.maximum(status, Status.MAX_STEPS))
+    flagged = unidentified.any() & (status != Status.INVALID_INPUT)
+    status = jnp.where(flagged, Status.NOT_IDENTIFIED, status)
+    return solution._replace(status=status.astype(jnp.int32))
+
+
+def _calibrated(task: Task, problem: Problem, latent: Latent, initial: Array, valid: Array) -> Array:
+    """Where the latent fit, which is not convex, starts: near the plain fit to posterior means."""
+    problem = dataclasses.replace(problem, loss=latent.calibration(), may_diverge=False)
+    limits = Limits(_START_TOLERANCE, 30)
+    problem, initial = lax.stop_gradient((problem, initial))
+    return descend(problem, _stepper(task, initial.size), initial, limits, valid=valid).params
+
+
+def _optimum(
+    task: Task,
+    member: Member,
+    l1: AnyArray,
+    l2: AnyArray,
+    start: Start | None,
+    flags: dict[str, bool],
+) -> Solution:
     def solve_one(task: Task, member: Member, start: Start | None) -> Solution:
         problem, initial, valid = pose(task, member, l1, l2)
+        if isinstance(member.datafit, Latent) and task.early_stopping is None:
+            initial = _calibrated(task, problem, member.datafit, initial, valid)
         constants: tuple[Problem, Array, Limits, Start | None, Array]
         constants = lax.stop_gradient((problem, initial, task.limits, start, valid))
         stepper = _stepper(task, initial.size)
@@ -342,8 +387,8 @@ def _member_cells(task: Task, targets: int | None) -> int:
         cells = targets * (12 * rows + 4 * columns)
     if task.structure.direct:
         cells += targets * (4 * size * (columns + 1) + min(rows, 4096) * columns // 4)
-    if task.structure.method not in (None, *methods.POINT_METHODS):
-        cells += 4 * rows * columns * columns
+    if task.structure.method in methods.CORRECTIONS:
+        cells += 4 * task.features.covariance_size + 8 * rows * (columns + 4 * targets)
     return cells
 
 

@@ -6,28 +6,36 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.losses.datafit import Datafit
+from ulr_jax.losses.latent import Latent, LatentSoftmax
 from ulr_jax.losses.logistic import Logistic
 from ulr_jax.losses.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.frame import Frame, apply_frame, choose_frame
 from ulr_jax.matrices.sparse import SparseMatrix, as_sparse
+from ulr_jax.model.memory import require_memory
 from ulr_jax.model.options import check_choice
 from ulr_jax.tracing import AnyArray, as_array
-from ulr_jax.uncertainty.kinds import Replicates
-from ulr_jax.uncertainty.point_estimates import POINT_METHODS, point_estimate
+from ulr_jax.uncertainty.cells import Cells, is_usable, to_cells
+from ulr_jax.uncertainty.container import Uncertain, column_names
+from ulr_jax.uncertainty.kinds import Draws, Gaussian, Interval, parts_of
+from ulr_jax.uncertainty.point_estimates import POINT_METHODS
+from ulr_jax.uncertainty.population import fit_population
+from ulr_jax.uncertainty.posterior import Population, posterior
+from ulr_jax.uncertainty.readings import plain_values, point_values
 
+CORRECTIONS = ("latent", "calibration", "simex")
+"""The methods that use the errors. The first is the default."""
 
-def feature_names(X: Any) -> tuple[str, ...] | None:
-    """A data frame's column names, if all are text."""
-    names = getattr(X, "columns", None)
-    if names is None or not all(isinstance(name, str) for name in names):
-        return None
-    return tuple(str(name) for name in names)
+feature_names = column_names
 
 
 def read_features(X: Any) -> Any:
     """`X` as an array, a `SparseMatrix` or uncertain features."""
-    if isinstance(X, Replicates):
+    if isinstance(X, Uncertain):
+        if len(X.shape) != 2:
+            raise ValueError(
+                f"X must have shape (rows, features), got {X.shape}; for a batch, use jax.vmap"
+            )
         return X
     sparse = as_sparse(X)
     if sparse is not None:
@@ -41,14 +49,29 @@ def read_features(X: Any) -> Any:
 
 def shape_of(X: Any) -> tuple[int, int]:
     """(rows, features) of what `read_features` returns."""
-    return np.shape(X.readings)[:2] if isinstance(X, Replicates) else X.shape
+    return X.shape
+
+
+def plain_features(X: Any) -> Any:
+    """What a fit that ignores the errors would take: values, means, midpoints and limits."""
+    return plain_values(X) if isinstance(X, Uncertain) else X
 
 
 def resolve_method(X: Any, method: str | None) -> str | None:
-    if isinstance(X, Replicates):
-        check_choice("method", method, POINT_METHODS)
-    elif method is not None:
-        raise ValueError(f"method={method!r} needs uncertain features, such as Replicates")
+    if not isinstance(X, Uncertain):
+        if method is not None:
+            raise ValueError(f"method={method!r} needs uncertain features, such as Gaussian(X, sd)")
+        return None
+    method = CORRECTIONS[0] if method is None else method
+    check_choice("method", method, (*CORRECTIONS, *POINT_METHODS))
+    for part in parts_of(X)[0] if method == "simex" else ():
+        if isinstance(part, Interval | Draws) or (
+            isinstance(part, Gaussian) and part.error == "berkson"
+        ):
+            raise ValueError(
+                "method='simex' needs classical errors, from Gaussian or Replicates; for"
+                " intervals, draws and Berkson errors, use 'latent'"
+            )
     return method
 
 
@@ -61,20 +84,26 @@ def condition(
     """
     if isinstance(X, SparseMatrix):
         return X.stored, X.frame, X.valid
-    if method in POINT_METHODS:
-        X = point_estimate(X, method)
+    usable = np.True_ if method is None else is_usable(X)
+    if method in CORRECTIONS:
+        cells, frame = to_cells(X, weights, frame)
+        advice = "give errors for fewer columns, or errors that all rows share"
+        require_memory({advice: 2 * cells.covariance_size + 4 * X.shape[1] ** 2})
+        return cells, frame, usable
+    if method is not None:
+        X = point_values(X, method)
     frame = choose_frame(X, weights) if frame is None else frame
-    return DenseMatrix(apply_frame(X, frame)), frame, np.True_
+    return DenseMatrix(apply_frame(X, frame)), frame, usable
 
 
 def is_convex(method: str | None) -> bool:
     """Whether the method's fit is one convex problem."""
-    return True
+    return method not in ("latent", "simex")
 
 
-def learn(task: Any, weights: Array) -> Any:
+def learn(task: Any, weights: Array) -> Population | None:
     """What a method learns about the features from rows with these counts. Models keep it."""
-    return None
+    return fit_population(task.features, weights) if isinstance(task.features, Cells) else None
 
 
 def make_datafit(
@@ -86,11 +115,25 @@ def make_datafit(
     weights: Array,
     offset: Array | None,
 ) -> Datafit:
-    """The loss to fit, whose `logits` also predict."""
+    """The loss to fit, whose `logits` also predict. For SIMEX, the loss that it predicts with."""
+    if isinstance(features, Cells):
+        mean, spreads, deviations = posterior(features, learned)
+        features = DenseMatrix(mean)
+        if method != "calibration" and (spreads or deviations is not None):
+            kind = LatentSoftmax if softmax else Latent
+            return kind(features, targets, weights, offset, spreads, deviations)
     return (Softmax if softmax else Logistic)(features, targets, weights, offset)
 
 
 def check_predictable(X: Any, method: str | None) -> None:
     """Refuses features of a kind that a model fitted by `method` would misread."""
-    if isinstance(X, Replicates) != (method is not None):
-        raise ValueError("predict from the kind of features that the model was fitted to")
+    if method is None and isinstance(X, Uncertain):
+        raise ValueError(
+            "the model was fitted to exact features and cannot use errors: pass a plain array, or"
+            " fit it to uncertain features, such as Gaussian(X, 0)"
+        )
+    if method is not None and not isinstance(X, Uncertain):
+        raise ValueError(
+            "the model was fitted with errors, and noisy readings taken as exact would give"
+            " overconfident probabilities: pass the errors too, or Gaussian(X, 0) if X is exact"
+        )

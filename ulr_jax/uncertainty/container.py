@@ -72,7 +72,14 @@ class Uncertain:
             taken = self.take_columns(np.array([position[name] for name in index]))
             return taken._replace(names=read_names(index, None, len(index)))
         if isinstance(index, tuple):
-            raise TypeError("select rows with X[rows], and columns with X[list_of_names]")
+            # scikit-learn's splitters ask for X[rows, ...].
+            whole = (
+                part is ... or (isinstance(part, slice) and part == slice(None))
+                for part in index[1:]
+            )
+            if len(index) != 2 or not all(whole):
+                raise TypeError("select rows with X[rows], and columns with X[list_of_names]")
+            index = index[0]
         if isinstance(index, slice):
             return self.take_rows(index)
         rows = as_array(index, "rows").reshape(-1)

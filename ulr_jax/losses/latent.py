@@ -1,0 +1,165 @@
+"""The likelihood of the labels, averaged over each row's posterior for its true features."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.nn import log_sigmoid, logsumexp
+
+from ulr_jax.losses.datafit import Datafit, Moments, Probe
+from ulr_jax.losses.logistic import Logistic
+from ulr_jax.losses.logistic_normal import latent_logit, latent_loss
+from ulr_jax.losses.softmax import Softmax
+from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.tracing import map_in_blocks, matmul, pytree
+from ulr_jax.uncertainty.cells import Block
+from ulr_jax.uncertainty.conditioning import diagonal
+
+# At this variance of the logit, the logistic function is a step beside the features' errors.
+_RUNAWAY_VARIANCE = 3000.0
+
+
+def _total(array: Array, weights: Array) -> Array:
+    """The weighted sum over the last axis, which may be one entry for all rows."""
+    return matmul(array, weights.sum(keepdims=True) if array.shape[-1] == 1 else weights)
+
+
+@pytree
+class Latent(Datafit):
+    """The binary loss. `features` are the posterior means; the rest is as in `Posterior`."""
+
+    features: DenseMatrix
+    spreads: tuple[Block, ...]
+    deviations: Block | None
+
+    def calibration(self) -> Logistic | Softmax:
+        """The loss that takes the posterior means as exact."""
+        return Logistic(self.features, self.targets, self.weights, self.offset)
+
+    def variance(self, params: Array) -> Array:
+        """Of each row's logit, from the normal part of its posterior."""
+        total = jnp.zeros(self.features.shape[0], params.dtype)
+        for block in self.spreads:
+            coef = params[block.index]
+            products = coef * coef if block.array.ndim == 2 else jnp.outer(coef, coef).ravel()
+            total += matmul(products, block.array.reshape(len(products), -1))
+        return jnp.where(total < 0, 0, total)
+
+    def drawn(self, params: Array) -> Array:
+        """What each posterior draw adds to each row's logit, (S, m)."""
+        assert self.deviations is not None
+        coef = params[self.deviations.index]
+        return jnp.sum(coef[None, :, None] * self.deviations.array, axis=1)
+
+    def _widened(self, mean: Array, variance: Array) -> Array:
+        return latent_logit(mean, variance) if self.spreads else mean
+
+    def logits(self, params: Array) -> Array:
+        mean, variance = self.predictor(params), self.variance(params)
+        if self.deviations is None:
+            return self._widened(mean, variance)
+        each = self._widened(mean[None] + self.drawn(params), variance[None])
+        return logsumexp(log_sigmoid(each), axis=0) - logsumexp(log_sigmoid(-each), axis=0)
+
+    def row_losses(self, params: Array) -> Array:
+        return self.calibration().losses_at(self.logits(params))
+
+    def _hessian_by_columns(self, params: Array) -> Array:
+        """By automatic differentiation, a bounded number of columns at a time."""
+
+        def column(unit: Array) -> Array:
+            return jax.jvp(jax.grad(self.value), (params,), (unit.reshape(params.shape),))[
+                1
+            ].ravel()
+
+        draws = 1 if self.deviations is None else len(self.deviations.array)
+        numbers = 8 * draws * self.targets.size * (len(params) if params.ndim == 2 else 1)
+        return map_in_blocks(column, jnp.eye(params.size, dtype=params.dtype), 2**21 // numbers)
+
+    def hessian(self, params: Array) -> Array:
+        if self.deviations is not None or params.ndim == 2:
+            return self._hessian_by_columns(params)
+
+        def loss(moments: Array) -> Array:
+            return jnp.sum(self.weights * latent_loss(moments[0], moments[1], self.targets))
+
+        # Rows are independent, so two directions give every row's 2 × 2 second derivative.
+        moments = jnp.stack([self.predictor(params), self.variance(params)])
+        directions = jnp.broadcast_to(
+            jnp.eye(2, dtype=params.dtype)[..., None], (2, *moments.shape)
+        )
+        first, second = jax.vmap(
+            lambda direction: jax.jvp(jax.grad(loss), (moments,), (direction,)), out_axes=(None, 0)
+        )(directions)
+
+        by_mean = jnp.pad(self.features.values.T, ((0, 1), (0, 0)), constant_values=1)
+        by_variance, bend = jnp.zeros_like(by_mean), jnp.zeros((len(params),) * 2, params.dtype)
+        for block in self.spreads:
+            at, coef, total = block.index, params[block.index], _total(block.array, first[1])
+            if block.array.ndim == 2:
+                slope, total = coef[:, None] * block.array, jnp.diag(total)
+            else:
+                slope = matmul(coef, block.array.reshape(len(at), -1)).reshape(len(at), -1)
+            by_variance, bend = (
+                by_variance.at[at].add(2 * slope),
+                bend.at[np.ix_(at, at)].add(2 * total),
+            )
+        return bend + sum(
+            matmul(by_mean * row[:1] + by_variance * row[1:], side.T)
+            for row, side in zip(second, (by_mean, by_variance), strict=True)
+        )
+
+    def moments(self, weights: Array) -> Moments:
+        """Those of the true features, which vary more than their posterior means."""
+        if weights.ndim == 2:
+            return jax.vmap(self.moments)(weights)
+        total, first, second = Datafit.moments(self, weights)
+        for block in self.spreads:
+            variance = block.array if block.array.ndim == 2 else diagonal(block.array)
+            second = second.at[block.index].add(_total(variance, weights))
+        if self.deviations is not None:
+            variance = jnp.square(self.deviations.array).mean(axis=0)
+            second = second.at[self.deviations.index].add(_total(variance, weights))
+        return Moments(total, first, second)
+
+    def probe(self, params: Array, direction: Array) -> Probe:
+        # If the errors explain every misplaced label, the loss levels off as coefficients grow.
+        def wide_share(params: Array) -> Array:
+            variance = self.variance(params)
+            if self.deviations is not None:
+                variance += jnp.square(self.drawn(params)).mean(axis=0)
+            return jnp.sum(self.weights * (variance > _RUNAWAY_VARIANCE))
+
+        runaway = jax.vmap(wide_share)(jnp.atleast_2d(params)).max() > 0.5
+        probe = self.calibration().probe(params, direction)
+        return probe._replace(misfit=jnp.where(runaway, -1, probe.misfit))
+
+
+@pytree
+class LatentSoftmax(Latent):
+    """The multinomial loss, with each pair of classes integrated on its own.
+
+    Softmax gives class k the probability 1 / Σⱼ exp(zⱼ − zₖ). Here each odds exp(zⱼ − zₖ) is that
+    of the binary integral, and the results are normalised. This is exact for two classes, and
+    without errors.
+    """
+
+    def calibration(self) -> Softmax:
+        return Softmax(self.features, self.targets, self.weights, self.offset)
+
+    def logits(self, params: Array) -> Array:
+        classes = len(params)
+        first, second = np.triu_indices(classes, 1)
+        mean, gaps = self.predictor(params), params[first] - params[second]
+        lead = (mean[first] - mean[second])[:, None]
+        if self.deviations is not None:
+            lead += jax.vmap(self.drawn)(gaps)
+        lead = self._widened(lead, jax.vmap(self.variance)(gaps)[:, None])
+        position = np.full((classes, classes), 2 * len(first))
+        position[second, first] = np.arange(len(first))
+        position[first, second] = len(first) + np.arange(len(first))
+        rivals = jnp.concatenate([lead, -lead, jnp.zeros_like(lead[:1])])[position]
+        return logsumexp(jax.nn.log_softmax(-logsumexp(rivals, axis=1), axis=0), axis=1)
+
+    def null_params(self, shares: Array) -> Array:
+        return self.calibration().null_params(shares)

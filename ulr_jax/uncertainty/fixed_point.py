@@ -1,0 +1,123 @@
+"""Anderson's acceleration of a fixed-point iteration, and the derivative of its limit."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from ulr_jax.tracing import matmul, select
+
+_MEMORY = 8
+_MAX_STEPS = 1000
+_PATIENCE = 8
+# A squared residual under this may be rounding, once it has stopped falling.
+_NEGLIGIBLE = 1e-7
+
+Residual = Callable[[Array], tuple[Array, Array]]
+
+
+class _State(NamedTuple):
+    trial: Array
+    residual: Array  # Of the last accepted point, as are `image` and `size`.
+    image: Array
+    size: Array
+    residual_changes: Array
+    image_changes: Array
+    accepted: Array  # Points since the history was last cleared.
+    least_size: Array
+    idle: Array  # Steps since `least_size` last halved.
+    steps: Array
+
+
+def _iterate(residual_at: Residual, start: Array) -> tuple[Array, Array]:
+    """The limit of x ← x + residual, and whether it was reached. `residual_at` also gives a size."""
+    eps = jnp.finfo(start.dtype).eps
+    slots = jnp.arange(_MEMORY)[:, None]
+
+    def unfinished(state: _State) -> Array:
+        stuck = (state.idle >= _PATIENCE) & (state.size < _NEGLIGIBLE)
+        return (state.size > eps**1.5) & ~stuck & (state.steps < _MAX_STEPS)
+
+    def advance(state: _State) -> _State:
+        residual, size = residual_at(state.trial)
+        image = state.trial + residual
+        slot = (slots == state.accepted % _MEMORY) & (state.accepted > 0)
+        residuals = jnp.where(slot, (residual - state.residual)[None], state.residual_changes)
+        images = jnp.where(slot, (image - state.image)[None], state.image_changes)
+        length = jnp.sqrt(jnp.sum(residuals * residuals, axis=1, keepdims=True))
+        unit = jnp.where(length > 0, 1 / length, 0)
+        directions = residuals * unit
+        gram = matmul(directions, directions.T) + 100 * eps * jnp.eye(_MEMORY, dtype=size.dtype)
+        mix = jnp.linalg.solve(gram, matmul(directions, residual))
+        accepted = state._replace(
+            trial=image - matmul(mix, images * unit),
+            residual=residual,
+            image=image,
+            size=size,
+            residual_changes=residuals,
+            image_changes=images,
+            accepted=state.accepted + 1,
+        )
+        # An extrapolation that made things worse gives way to the plain step, which is safe.
+        rejected = state._replace(
+            trial=state.image,
+            residual_changes=jnp.zeros_like(residuals),
+            image_changes=jnp.zeros_like(images),
+            accepted=jnp.int32(1),
+        )
+        progress = size < state.least_size / 2
+        return select((state.accepted > 1) & ~(size < 4 * state.size), rejected, accepted)._replace(
+            least_size=jnp.where(progress, size, state.least_size),
+            idle=jnp.where(progress, 0, state.idle + 1),
+            steps=state.steps + 1,
+        )
+
+    history, zero = jnp.zeros((_MEMORY, start.size), start.dtype), jnp.int32(0)
+    large = jnp.full((), jnp.inf, start.dtype)
+    state = _State(start, start, start, large, history, history, zero, large, zero, zero)
+    state = lax.while_loop(unfinished, advance, state)
+    return state.image, state.size < _NEGLIGIBLE
+
+
+def fixed_point(
+    update: Callable[[Any, Any], tuple[Any, Array]], start: Any, data: Any
+) -> tuple[Any, Array]:
+    """Iterates `update` to its limit, which is differentiable by `data`.
+
+    Args:
+        update: Takes parameters and `data`. Returns better parameters, and the mean square of a
+            residual that is zero at the limit and of order one far from it.
+        start: A pytree of parameters, each of order one.
+        data: Everything else that `update` depends on.
+
+    Returns:
+        The limit, and whether it was reached.
+    """
+    flat, unravel = ravel_pytree(lax.stop_gradient(start))
+
+    def residual_at(point: Array, data: Any) -> tuple[Array, Array]:
+        image, size = update(unravel(point), data)
+        return ravel_pytree(image)[0] - point, size
+
+    constant = lax.stop_gradient(data)
+    limit, reached = _iterate(lambda point: residual_at(point, constant), flat)
+    limit = lax.custom_root(
+        lambda point: residual_at(point, data)[0],
+        limit,
+        lambda _, point: point,
+        lambda product, right: lax.custom_linear_solve(product, right, _solve, _solve),
+    )
+    return unravel(limit), reached
+
+
+def _solve(product: Callable[[Array], Array], right: Array) -> Array:
+    """Solves J x = right for the residual's Jacobian, by the iteration that found the limit."""
+    unit = jnp.maximum(jnp.abs(right).max(), jnp.finfo(right.dtype).tiny)
+
+    def residual_at(point: Array) -> tuple[Array, Array]:
+        residual = product(point) - right / unit
+        return residual, jnp.mean(residual * residual)
+
+    return unit * _iterate(residual_at, jnp.zeros_like(right))[0]
