@@ -182,8 +182,7 @@ def read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     if weights.shape not in ((), (rows,)):
         raise ValueError(f"sample_weight must have shape ({rows},), got {weights.shape}")
     weights = np.broadcast_to(weights, rows)
-    bad = ~((weights >= 0) & (weights < np.inf))
-    refuse("sample_weight", weights, bad, "finite and not negative")
+    refuse("sample_weight", weights, ~_is_count(weights), "finite and not negative")
     if not weights.any():
         raise ValueError("sample weights must not be all zero")
     return weights
@@ -198,4 +197,10 @@ def read_class_weight(
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(codes, weights)
         return totals.sum() / (len(totals) * np.where(totals > 0, totals, np.inf))
-    return compute_class_weight(class_weight, classes=classes, y=classes)
+    factors = compute_class_weight(class_weight, classes=classes, y=classes)
+    refuse("class_weight", factors, ~_is_count(factors), "finite and not negative")
+    return factors
+
+
+def _is_count(values: np.ndarray) -> np.ndarray:
+    return (values >= 0) & (values < np.inf)

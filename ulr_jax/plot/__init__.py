@@ -1,0 +1,12 @@
+"""Plots of results. Each draws on the matplotlib axes given, or on new ones, and returns them."""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError("ulr_jax.plot needs matplotlib: pip install 'ulr-jax[plot]'") from error
+
+from ulr_jax.plot.fits import calibration, odds_ratios
+from ulr_jax.plot.paper import cell, sweep, sweeps
+from ulr_jax.plot.penalties import cv_curve, path
+
+__all__ = ["calibration", "cell", "cv_curve", "odds_ratios", "path", "sweep", "sweeps"]

@@ -1,0 +1,73 @@
+"""What the plots share. None changes matplotlib's settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+GREY = "0.45"
+MARKERS = "osD^vPX*"
+METRIC_NAMES = {"accuracy": "Accuracy", "log_loss": "Log loss", "auc": "AUC"}
+
+
+def new_axes(width: float, height: float, rows: int = 1, columns: int = 1) -> np.ndarray:
+    """A flat array of axes on a new figure."""
+    from matplotlib import pyplot
+
+    _, grid = pyplot.subplots(
+        rows, columns, figsize=(width, height), layout="constrained", squeeze=False
+    )
+    for ax in grid.flat:
+        ax.spines[["top", "right"]].set_visible(False)
+    return grid.ravel()
+
+
+def axes_or_new(ax: Axes | None, width: float = 6.4, height: float = 4.2) -> Axes:
+    return new_axes(width, height)[0] if ax is None else ax
+
+
+def literal(text: Any) -> str:
+    """A user's text, kept from being read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def legend(owner: Any, handles: Sequence[Any], labels: Sequence[Any], **options: Any) -> None:
+    """Handles are passed outright, since matplotlib leaves out labels that start with "_"."""
+    texts = [literal(label) for label in labels]
+    owner.legend(handles, texts, frameon=False, fontsize="small", **options)
+
+
+def legend_beside(ax: Axes, handles: Sequence[Any], labels: Sequence[Any]) -> None:
+    legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+def of_target(values: Any, target: int | None, stacked: bool) -> np.ndarray:
+    """One class's part of (..., K, d) results; binary results, (..., d), as they are."""
+    array = np.asarray(values, float)
+    if not stacked:
+        return array
+    count = array.shape[-2]
+    if target is None or not 0 <= target < count:
+        raise ValueError(f"there are {count} classes or targets: pass target=0..{count - 1}")
+    return array[..., target, :]
+
+
+def names_or_positions(names: Sequence[str] | None, count: int) -> list[str]:
+    if names is not None and len(names) != count:
+        raise ValueError(f"names must hold {count} names, got {len(names)}")
+    return [f"x{at}" for at in range(count)] if names is None else list(names)
+
+
+def steps_of(per: Any, names: Sequence[str]) -> np.ndarray:
+    """(d,) steps, from a vector, or from a dict or series by name in which 1 is the default."""
+    if per is None:
+        return np.ones(len(names))
+    if hasattr(per, "keys") and all(isinstance(key, str) for key in per.keys()):  # noqa: SIM118
+        if unknown := sorted(set(per.keys()) - set(names)):
+            raise ValueError(f"per names features that the model lacks: {unknown}")
+        per = [per.get(name, 1) for name in names]
+    steps = np.asarray(per, float)
+    if steps.shape != (len(names),) or not np.all((steps >= 0) & (steps < np.inf)):
+        raise ValueError(f"per must hold {len(names)} finite steps, none negative, got {steps}")
+    return steps
