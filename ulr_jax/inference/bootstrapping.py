@@ -173,13 +173,15 @@ def bootstrap(
     return Bootstrap(assemble(prepared, fields, (draws,)))
 
 
+def draw_seeds(key: Array, draws: int) -> Array:
+    """Two words for each draw, apart from whatever the method draws from the same key."""
+    return jax.random.bits(jax.random.fold_in(key, _RESAMPLING_STREAM), (draws, 2), "uint32")
+
+
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _fit_draws(task: Task, groups: Array | None, group_count: int, draws: int) -> dict[str, Any]:
     draw_counts = resampler(task.shape[0], task.weights, groups, group_count)
-    stream = jax.random.fold_in(task.key, _RESAMPLING_STREAM)
-    seeds = jax.vmap(
-        lambda draw: jax.random.bits(jax.random.fold_in(stream, draw), (2,), "uint32")
-    )(jnp.arange(draws))
+    seeds = draw_seeds(task.key, draws)
     start = engine.shared_start(task)
 
     def one_draw(draw: Array) -> dict[str, Any]:
