@@ -30,14 +30,15 @@ def run(arguments: Namespace) -> None:
         "allow_missing": arguments.allow_missing,
     } | ({"error": "berkson"} if arguments.berkson else {})
     data = inputs.read_data(arguments.data, arguments, **uncertainty)
-    assert data.columns.label is not None
+    label = data.columns.label
+    assert label is not None
     passed_on = ("l1", "l2", "standardize", "firth", "multiclass", "method", "solver", "max_steps")
     with blaming(arguments.data):
         model = ulr.fit(
             data.X,
             data.y,
             weights=data.weights,
-            num_classes=data.columns.label.num_classes,
+            num_classes=label.num_classes,
             key=jax.random.key(arguments.seed) if arguments.method else None,
             **{name: getattr(arguments, name) for name in passed_on},
         )
@@ -45,19 +46,24 @@ def run(arguments: Namespace) -> None:
         metadata = {"columns": data.columns.to_dict(), "index_base": data.index_base}
         save(arguments.output, model, metadata=metadata)
     summary = _summary(model, data)
-    table = _coefficients(model, data) if summary is None else summary.to_frame().reset_index()
+    table = _coefficients(model, data) if summary is None else summary.to_frame()
+    if summary is not None and label.num_classes:
+        table["class"] = label.decode(table["class"])
     if arguments.summary:
         files.write_table(arguments.summary, table)
     terminal.show(inputs.headline(arguments.data, data) + "\n")
     if summary is None:
         _show_coefficients(table)
+    elif label.num_classes:  # The summary's own text knows the classes by number only.
+        _show(table[["class", "feature", "coef", "se", "low", "high", "p_value"]])
+        terminal.show("\n".join(summary.notes))
     else:
         terminal.show(summary)
 
 
 def _summary(model: "ulr.Model", data: Data) -> Any:
-    """The table with standard errors, where the model has them."""
-    if model.coef.size > _MAX_SUMMARY_PARAMETERS or not data.columns.inputs or model.coef.ndim > 1:
+    """The table with standard errors, for a table of moderate width."""
+    if model.coef.size > _MAX_SUMMARY_PARAMETERS or not data.columns.inputs:
         return None
     try:
         return ulr.summary(model, data.X, data.y, weights=data.weights, groups=data.groups)
@@ -81,11 +87,14 @@ def _coefficients(model: "ulr.Model", data: Data) -> pd.DataFrame:
 def _show_coefficients(table: pd.DataFrame) -> None:
     sizes = table.iloc[1:, 1:].abs().max(axis=1)
     many = len(sizes) > 5 * _COEFFICIENTS_SHOWN
-    shown = table.loc[[0, *sizes.nlargest(_COEFFICIENTS_SHOWN).index]] if many else table
-    rows = ([row[0], *(f"{value:.5g}" for value in row[1:])] for row in shown.to_numpy())
-    terminal.show_table(list(table.columns), rows)
+    _show(table.loc[[0, *sizes.nlargest(_COEFFICIENTS_SHOWN).index]] if many else table)
     if many:
         terminal.show(
             f"\nThese are the largest; {np.count_nonzero(sizes):,} of {len(sizes):,} features have"
             " a coefficient. --summary FILE writes them all."
         )
+
+
+def _show(table: pd.DataFrame) -> None:
+    texts = table.map(lambda cell: cell if isinstance(cell, str) else f"{cell:.5g}")
+    terminal.show_table(list(table.columns), texts.to_numpy().tolist())

@@ -4,13 +4,12 @@ import contextlib
 import csv
 import lzma
 import os
-import zipfile
 import zlib
 from collections.abc import Iterator
 
 from ulr_jax.atomic import AnyPath
 
-_DAMAGE = (EOFError, OverflowError, csv.Error, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (EOFError, OverflowError, csv.Error, lzma.LZMAError, zlib.error)
 
 
 class FileError(ValueError):

@@ -1,6 +1,7 @@
 """LIBSVM and Matrix Market files."""
 
 from collections.abc import Iterator
+from io import BytesIO
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -86,15 +87,15 @@ def read_matrix_market(path: AnyPath) -> Any:
     from scipy import io, sparse
 
     with blaming(path), (opener(path) or open)(path, "rb") as stream:
-        rows, columns, entries, _, field, _ = io.mminfo(stream)
+        # Given an open file, SciPy's reader can abort the process when it seeks back.
+        content = stream.read()
+        rows, columns, entries, _, field, _ = io.mminfo(BytesIO(content))
         _check_size(rows, columns)
         if field == "complex":
             raise ValueError("the entries are complex; features must be real")
-        stream.seek(0)
-        try:
-            X = io.mmread(stream)
-        except MemoryError:
-            raise ValueError(f"the header claims {entries:,} entries, too many to hold") from None
+        if entries > 2 * len(content):
+            raise ValueError(f"truncated: the header claims {entries:,} entries")
+        X = io.mmread(BytesIO(content))
         X = X.tocsr() if sparse.issparse(X) else X
         _check_finite(X, 1)
         return X

@@ -4,6 +4,7 @@ import codecs
 import itertools
 import re
 import warnings
+import zipfile
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -87,7 +88,7 @@ def _read_delimited(
     with (opener(path) or open)(path, "rt", encoding=encoding) as stream, warnings.catch_warnings():
         lines = list(itertools.islice(stream, layout.SAMPLE_ROWS + max(header or 0, 0)))
         if any("\0" in line for line in lines):
-            raise ValueError("not text in this encoding. For UTF-16, set the encoding option")
+            raise ValueError("holds NUL characters. If it is UTF-16, set the encoding option")
         separator = separator or layout.find_separator(lines)
         rows = layout.split(lines, separator)
         at = _header_position(rows, header)
@@ -137,7 +138,7 @@ def _read_excel(
             sheets = pd.read_excel(
                 stream, sheet, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
             )
-        except (KeyError, SyntaxError) as error:  # A part is missing, or its XML is broken.
+        except (zipfile.BadZipFile, KeyError, SyntaxError) as error:  # The last is broken XML.
             raise ValueError(f"not an Excel workbook: {error}") from None
     if sheet is None:
         filled = {name: cells for name, cells in sheets.items() if not cells.empty}

@@ -67,7 +67,14 @@ def loose_numbers(column: pd.Series) -> np.ndarray:
 
 
 def _to_float(cells: pd.Series) -> np.ndarray:
-    return pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    """Flags count as 0 and 1, as they do when a reader has recognised them."""
+    flags = cells.str.lower().replace({"false": "0", "true": "1"})
+    return pd.to_numeric(flags, errors="coerce").to_numpy(float, na_value=np.nan)
+
+
+def _meaning(level: str) -> str | float:
+    """What is left of a category without its spelling: `Yes` is `yes`, and `01` is `1.0`."""
+    return float(level) if re.fullmatch(_NUMBER, level) else fold(level)
 
 
 def numbers(column: pd.Series, *, infinite: bool = False, parsed: Any = False) -> np.ndarray:
@@ -125,28 +132,27 @@ def find_levels(column: pd.Series, exact: bool = False) -> list[str]:
         used = column.cat.remove_unused_categories().cat.categories
         return list(dict.fromkeys(map(spelling, used)))
     commonest_first = list(dict.fromkeys(map(spelling, column.value_counts().index)))
-    levels: dict[str, str] = {}
+    levels: dict[str | float, str] = {}
     for level in commonest_first:
-        kept = levels.setdefault(level if exact else fold(level), level)
+        kept = levels.setdefault(level if exact else _meaning(level), level)
         # In short codes, such as the genotypes AA and Aa, case may be the very point.
-        if kept != level and len(level) <= 2 and fold(level) != "no":
+        if kept != level and len(level) <= 2 and level.isalpha() and fold(level) != "no":
             cause = f"differs from {kept!r} only in case: respell it, or declare it categorical"
             refuse(column, column.map(spelling) == level, cause)
-    values = _to_float(pd.Series(list(levels.values()), dtype=object))
-    if not np.isnan(values).any():
+    if all(re.fullmatch(_NUMBER, level) for level in levels.values()):
         return sorted(levels.values(), key=float)
     return sorted(levels.values(), key=lambda level: (fold(level), level))
 
 
 def level_codes(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
-    """Each cell's position among `levels`: by its spelling, or failing that whatever its case."""
-    folded: dict[str, int] = {}
+    """Each cell's position among `levels`: by its spelling, or failing that by its meaning."""
+    loose: dict[str | float, int] = {}
     for at, level in enumerate(levels):
-        folded[fold(level)] = -1 if fold(level) in folded else at
+        loose[_meaning(level)] = -1 if _meaning(level) in loose else at
     exact = {level: at for at, level in enumerate(levels)}
 
     def code(text: str) -> int:
-        return exact.get(text, folded.get(fold(text), -1))
+        return exact.get(text, loose.get(_meaning(text), -1))
 
     codes = on_distinct(column, lambda cells: [code(spelling(cell)) for cell in cells], -1)
     refuse(column, codes < 0, f"is not one of {listing(levels)}")

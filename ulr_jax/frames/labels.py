@@ -55,7 +55,6 @@ def read_label(column: pd.Series, positive: Any = None, exact: bool = False) -> 
     values = cells.loose_numbers(column)
     if np.isnan(values).mean() < 0.5 and not exact:
         values = cells.numbers(column)
-        column = pd.Series(values, column.index, name=name) if column.dtype != bool else column
         if (values % 1).any() and values.min() >= 0 and values.max() <= 1 and positive is None:
             return Label(name, ("0", "1"), ())
     if (count := column.nunique()) > MAX_CLASSES:

@@ -26,6 +26,8 @@ _CLASSES = {
     "Model": "ulr_jax.model.model",
     "Structure": "ulr_jax.model.options",
     "Frame": "ulr_jax.matrices.frame",
+    "Population": "ulr_jax.uncertainty.posterior",
+    "Transform": "ulr_jax.uncertainty.skew",
 }
 
 

@@ -1,0 +1,169 @@
+import io
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import io as scipy_io
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+from sklearn.linear_model import LogisticRegression
+
+import ulr_jax as ulr
+from ulr_jax import frames
+from ulr_jax.cli import main
+from ulr_jax.model.storage import save
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    x, treated = rng.normal(size=120), rng.random(120) < 0.5
+    table = pd.DataFrame(
+        {
+            "id": [f"{n:03}" for n in range(120)],
+            "x": x.round(3),
+            "arm": np.where(treated, "treated", "placebo"),
+            "sick": np.where(x - treated + rng.logistic(size=120) > 0, "yes", "no"),
+        }
+    )
+    table.to_csv("data.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line, status=0):
+        assert main(line.split()) == status
+        output, error = capsys.readouterr()
+        if status:
+            assert error.count("\n") == 1 and not output
+        return error if status else output
+
+    return run
+
+
+def design(data):
+    return np.column_stack([data.x, data.arm == "treated"]), (data.sick == "yes").to_numpy(int)
+
+
+def test_fit_and_predict_agree_with_statsmodels(data, run):
+    output = run("fit data.csv --label sick --exclude id -o m.ulr --summary s.csv")
+    assert "sick = yes (positive) against no" in output and "arm=treated" in output
+    X, y = design(data)
+    reference = sm.Logit(y, sm.add_constant(X, prepend=False)).fit(disp=0)
+    assert_allclose(pd.read_csv("s.csv")[["coef", "se"]].T, [reference.params, reference.bse], 1e-3)
+
+    new = data[["arm", "id", "x"]].rename(columns=str.upper)
+    new.to_csv("new.csv", sep=";", decimal=",", index=False)
+    result = pd.read_csv(io.StringIO(run("predict m.ulr new.csv --keep id")), dtype={"ID": str})
+    assert result["ID"].tolist() == data["id"].tolist()
+    assert_allclose(result.probability, reference.predict(), atol=1e-4)
+    assert result.prediction.tolist() == np.where(reference.predict() > 0.5, "yes", "no").tolist()
+
+    assert "m.ulr: this is an input" in run("predict m.ulr new.csv -o m.ulr", 1)
+    new.drop(columns="X").to_csv("new.csv", index=False)
+    assert "new.csv: no column is named 'x'" in run("predict m.ulr new.csv -o s.csv", 1)
+    assert "coef" in pd.read_csv("s.csv")
+
+
+def test_text_classes_stay_text(data, run):
+    classes = np.array(["=A1", "[/bold]", "c\x1b[2J"])
+    codes = np.digitize(data.x + np.random.default_rng(1).normal(size=120), [-0.5, 0.5])
+    data.assign(sick=classes[codes]).to_csv("data.csv", index=False)
+    output = run("fit data.csv --label sick --features x,arm -o m.ulr")
+    assert "[/bold]" in output and "\x1b" not in output
+    run("predict m.ulr data.csv -o p.csv")
+    result, X = pd.read_csv("p.csv"), design(data)[0]
+    reference = LogisticRegression(C=np.inf, tol=1e-8).fit(X, codes)
+    assert_allclose(result.iloc[:, 1:], reference.predict_proba(X), atol=1e-3)
+    assert set(result.prediction) == {"'=A1", *classes[1:]}
+
+
+def test_error_bars_reach_the_fit_and_the_predictions(data, run):
+    data["x_sd"] = np.linspace(0.1, 0.6, 120).round(3)
+    data.to_csv("data.csv", index=False)
+    assert "--sd 'x=x_sd'" in run("fit data.csv --label sick --exclude id", 1)
+    assert "plain_coef" in run("fit data.csv --label sick --exclude id --sd {}={}_sd -o m.ulr")
+    model, columns = frames.load("m.ulr")
+    X, y = design(data)
+    X = ulr.Gaussian(X, np.column_stack([data.x_sd, np.zeros(120)]), names=columns.names)
+    expected = ulr.fit(X, y)
+    assert_allclose(model.coef, expected.coef, rtol=1e-3)
+    result = pd.read_csv(io.StringIO(run("predict m.ulr data.csv")))
+    assert_allclose(result.probability, ulr.predict_proba(expected, X), atol=1e-4)
+
+
+def test_libsvm_and_matrix_market(data, run):
+    X, y = design(data)
+    reference = LogisticRegression(C=1 / 12, tol=1e-8).fit(X, y)
+    dump_svmlight_file(X, 2 * y - 1, "train.libsvm")
+    scipy_io.mmwrite("X.mtx", sparse.coo_array(X))
+    scipy_io.mmwrite("y.mtx", 2 * y[:, None] - 1)
+    for files in ("X.mtx --labels y.mtx", "train.libsvm"):
+        run(f"fit {files} --l2 0.1 -o m.ulr --summary s.csv")
+        assert_allclose(pd.read_csv("s.csv").coef[1:], reference.coef_[0], rtol=1e-3)
+    with open("test.libsvm", "w") as stream:
+        stream.write("1 1:7\n")  # With a base of its own, this would be the first column.
+    result = pd.read_csv(io.StringIO(run("predict m.ulr test.libsvm")))
+    assert_allclose(result.probability, reference.predict_proba([[0, 7]])[:, 1], atol=1e-3)
+    assert result.prediction.tolist() == [-1]
+    assert "--labels" in run("fit X.mtx", 1)
+    assert "no column names" in run("predict m.ulr data.csv", 1)
+
+
+def test_a_model_saved_from_python(data, run):
+    X, y = design(data)
+    table = pd.DataFrame(X, columns=["x", "treated"])
+    model = ulr.fit(table, y)
+    save("m.ulr", model)
+    table[["treated", "x"]].to_csv("new.csv", index=False)
+    result = pd.read_csv(io.StringIO(run("predict m.ulr new.csv")))
+    assert_allclose(result.probability, ulr.predict_proba(model, table), atol=1e-6)
+
+
+def test_a_fit_that_does_not_converge_warns_in_one_line(data, capsys):
+    data.assign(sick=data.x > 0).to_csv("data.csv", index=False)
+    assert main(["fit", "data.csv", "--label", "sick", "--exclude", "id"]) == 0
+    error = capsys.readouterr().err
+    assert error.startswith("ulr-jax: warning:") and "SEPARATED" in error and error.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit none.csv --label y", "none.csv: No such file"),
+        ("fit data.csv", "data.csv: name the outcome with --label: 'id', 'x'"),
+        ("fit data.csv --label sik", "did you mean 'sick'"),
+        ("fit data.csv --label sick -o data.csv", "this is an input"),
+        ("fit data.csv --label sick -o .", "this is a folder"),
+        ("fit data.csv --label sick --weights x -o m.ulr", "data.csv: row 3, column 'x': '-0.132'"),
+        ("fit data.csv --label sick --encoding nope", "unknown encoding"),
+        ("predict data.csv data.csv", "data.csv: not a ulr_jax model file"),
+        ("predict none.ulr data.csv", "none.ulr: No such file"),
+    ],
+)
+def test_mistakes_get_one_line(data, run, line, message):
+    assert message in run(line, 1)
+    assert os.listdir() == ["data.csv"]
+
+
+def test_framingham_three_ways(data_folder, tmp_path):
+    from ulr_jax.sklearn import LogisticRegression
+
+    path, formula = data_folder / "uncertain/framingham.csv", "log((SBP21+SBP22+SBP31+SBP32)/4-50)"
+    names, sd = ["W", "CHOLEST3", "AGE", "SMOKE"], 0.07934
+    options = f"--label FIRSTCHD --define W={formula} --sd W={sd} --features {','.join(names)}"
+    assert main(["fit", str(path), *options.split(), "-o", str(tmp_path / "m.ulr")]) == 0
+    from_command = frames.load(tmp_path / "m.ulr")[0].coef
+
+    table = pd.read_csv(path).eval(f"W = {formula}")
+    columns = frames.describe(table, label="FIRSTCHD", features=names, sd={"W": sd})
+    from_frame = ulr.fit(columns.features(table), columns.labels(table)).coef
+    estimator = LogisticRegression(C=np.inf).fit(table[names], table.FIRSTCHD, X_sd=[sd, 0, 0, 0])
+    assert_allclose(from_command, from_frame, rtol=1e-5)
+    assert_allclose(estimator.coef_[0], from_frame, rtol=1e-3)
+    assert from_frame[0] == pytest.approx(1.95, abs=0.1)  # As SIMEX and MCEM; uncorrected, 1.71.

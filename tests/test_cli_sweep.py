@@ -1,0 +1,183 @@
+import contextlib
+import io
+import os
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import ulr_jax as ulr
+from ulr_jax.cli import cache, main, terminal
+from ulr_jax.cli import sweep as command
+from ulr_jax.cli.checkpoint import Checkpoint
+
+OPTIONS = (
+    "--label y --w 0.1,0.2 --methods original,pdf-gaussian --samples 8 --folds 3 --l1 0 --l2 0.1"
+)
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(40, 2)).round(3), columns=["a", "b"])
+    table["y"] = np.where(table.a + rng.normal(size=40) > 0, "yes", "no")
+    table.to_csv("data.csv", index=False)
+    return table
+
+
+def sweep(extra):
+    return ["sweep", "data.csv", *OPTIONS.split(), *extra.split()]
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+def test_help_loads_neither_jax_nor_pandas():
+    report = "import atexit, sys; atexit.register(lambda: print({'jax', 'pandas', 'numpy'} & set(sys.modules)))"
+    run = python(
+        f"{report}; import runpy; runpy.run_module('ulr_jax', run_name='__main__')", "--help"
+    )
+    assert run.returncode == 0 and "predict" in run.stdout and run.stdout.endswith("set()\n")
+
+
+def test_without_arguments_it_prints_the_papers_table(capsys):
+    assert main(["sweep"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    scores = [line.split() for line in lines if line.startswith(ulr.PAPER_METHODS)]
+    assert [row[0] for row in scores] == [*ulr.PAPER_METHODS, *ulr.PAPER_METHODS[1:]]
+    assert all(0.95 < float(cell) < 0.99 for row in scores[:5] for cell in row[1:])
+    assert all(len(row) == 5 and "±" in row[4] for row in scores[5:])
+    assert max(map(len, lines)) <= 80
+
+
+def test_blocks_add_up_to_the_librarys_sweep(data, monkeypatch):
+    assert main(sweep("--repeats 3 --seed 5 -o one.csv --summary summary.csv")) == 0
+    assert sorted(os.listdir()) == ["data.csv", "one.csv", "summary.csv"]
+    options = {"w": [0.1, 0.2], "methods": ("original", "pdf-gaussian"), "samples": 8, "folds": 3}
+    X, y = data[["a", "b"]].to_numpy(), (data.y == "yes").to_numpy(int)
+    whole = ulr.sweep(jax.random.key(5), X, y, repeats=3, l1=0.0, l2=0.1, **options)
+    monkeypatch.setattr(command, "block_size", lambda repeats, most: 3)
+    assert main(sweep("--repeats 5 --seed 5 -o trimmed.csv")) == 0
+    trimmed = pd.read_csv("trimmed.csv")
+    assert trimmed["repeat"].max() == 4
+    for written in (pd.read_csv("one.csv"), trimmed.query("repeat < 3")):
+        np.testing.assert_allclose(written.log_loss, whole.to_frame().log_loss, rtol=1e-5)
+    np.testing.assert_allclose(pd.read_csv("summary.csv").high, whole.summary().high, atol=1e-6)
+
+
+def test_block_sizes_waste_little():
+    assert [command.block_size(*pair) for pair in ((10, 0), (10, 99), (101, 50))] == [1, 10, 34]
+
+
+def test_killed_three_times_equals_one_that_ran_through(data, tmp_path, capsys):
+    assert main(sweep("--repeats 60 -o through.csv")) == 0
+    # Each child stalls where it is to be killed: with a block's draft on disk, or the result's.
+    stall = (
+        "import os, sys, time; from ulr_jax.cli import main; replace = os.replace\n"
+        "def stalling(draft, target):\n"
+        "    if str(target).endswith(sys.argv[1]): print('stalled', flush=True); time.sleep(200)\n"
+        "    replace(draft, target)\n"
+        "os.replace = stalling; main(sys.argv[2:])"
+    )
+    environment = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled"), **os.environ}
+    arguments = sweep("--repeats 60 -o killed.csv")
+    for moment in ("-7.npz", "-31.npz", "killed.csv"):
+        start = [sys.executable, "-c", stall, moment, *arguments]
+        with subprocess.Popen(start, stdout=subprocess.PIPE, env=environment) as child:
+            try:
+                assert b"stalled\n" in child.stdout
+            finally:
+                child.kill()
+        assert not os.path.exists("killed.csv")
+    (tmp_path / "killed.csv.parts/ulr-jax-block-0-3.npz").write_bytes(b"PK damaged")
+    assert main(arguments) == 0
+    assert "resuming with 59 of 60" in capsys.readouterr().err
+    assert (tmp_path / "killed.csv").read_bytes() == (tmp_path / "through.csv").read_bytes()
+    assert not os.path.exists("killed.csv.parts")
+
+
+def test_other_settings_or_data_are_refused(data, capsys):
+    assert main(sweep("--repeats 2 --checkpoint kept")) == 0
+    before = sorted(os.listdir("kept"))
+    assert main(sweep("--repeats 2 --checkpoint kept --seed 1")) == 1
+    assert "kept: cannot resume a sweep that had seed 0, not 1" in capsys.readouterr().err
+    data.assign(a=data.a.where(data.index != 9, 0)).to_csv("data.csv", index=False)
+    assert main(sweep("--repeats 2 --checkpoint kept")) == 1
+    assert "had other data" in capsys.readouterr().err
+    assert sorted(os.listdir("kept")) == before
+
+
+def test_a_long_sweep_without_output_resumes_from_the_cache_folder(data, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))
+    monkeypatch.setattr(command, "_LONG_SWEEP", 0)
+    write = Checkpoint.write
+
+    def interrupted(self, *block):
+        write(self, *block)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "write", interrupted)
+        assert main(sweep("--repeats 2")) == 130
+    assert main(sweep("--repeats 2")) == 0
+    assert "resuming with 1 of 2" in capsys.readouterr().err
+    assert os.listdir("cache/ulr-jax/sweeps") == []
+
+
+def test_a_set_by_name_from_a_folder(data, capsys):
+    data.assign(y=data.y.map({"yes": 1, "no": 0})).to_csv("pima.csv", index=False)
+    arguments = ["sweep", "pima", "--data-folder", ".", "--repeats", "1", *OPTIONS.split()[2:]]
+    assert main(arguments) == 0
+    assert "pima: 40 observations, 2 features" in capsys.readouterr().out
+    assert main([*arguments, "-o", "pima.csv"]) == 1
+    assert "this is an input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("-o data.csv", "data.csv: this is an input"),
+        ("-o a.csv --summary ./a.csv", "cannot share a file"),
+        ("-o nowhere/a.csv", "no such folder"),
+        ("--baseline average", "--baseline must be one of"),
+        ("--methods best", "--methods must be one of"),
+        ("--folds 41", "data.csv: 41 folds need"),
+        ("--label z", "data.csv: no column is named 'z'"),
+    ],
+)
+def test_mistakes_get_one_line(data, capsys, extra, message):
+    assert main(sweep(extra)) == 1
+    output, error = capsys.readouterr()
+    assert message in error and error.count("\n") == 1 and not output
+
+
+def test_the_cache_is_set_up_only_where_it_can_be_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache.sys, "modules", {})
+    environment = {"XDG_CACHE_HOME": str(tmp_path / "file")}
+    monkeypatch.setattr(cache.os, "environ", environment)
+    (tmp_path / "file").touch()
+    cache.use_compilation_cache()
+    unwritable = environment.get("JAX_COMPILATION_CACHE_DIR")
+    environment["XDG_CACHE_HOME"] = str(tmp_path)
+    cache.use_compilation_cache()
+    monkeypatch.undo()
+    assert unwritable is None
+    assert environment["JAX_COMPILATION_CACHE_DIR"] == str(tmp_path / "ulr-jax/compiled")
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_names_as_they_are(monkeypatch, is_terminal):
+    stream = type("Stream", (io.StringIO,), {"isatty": lambda self: is_terminal})()
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_REPORTS", 0)
+    with contextlib.redirect_stderr(stream), terminal.progress("[/x].csv", 9) as report:
+        report(4)
+    assert "[/x].csv" in stream.getvalue()
+    assert ("4/9" if is_terminal else "4 of 9") in stream.getvalue()
