@@ -214,7 +214,7 @@ def test_softmax_matches_statsmodels():
     slopes = np.array([log_odds(best + step) - log_odds(best - step) for step in 1e-6 * np.eye(6)])
     margin = 1.96 * np.sqrt(np.diag(slopes.T @ reference.cov_params() @ slopes)) / 2e-6
     low, high = ulr.predict_interval(centred, features[:1])
-    assert_allclose([low[0], high[0]], expit(log_odds(best) + [-margin, margin]), rtol=2e-3)
+    assert_allclose([low[0], high[0]], expit(log_odds(best) + np.outer([-1, 1], margin)), rtol=2e-3)
 
 
 def test_separate_targets_get_the_errors_of_their_own_fits():

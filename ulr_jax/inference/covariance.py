@@ -1,7 +1,7 @@
 """The covariance of a fit's coefficients, computed in its frame."""
 
 import dataclasses
-import enum
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,27 +13,25 @@ from ulr_jax.inference import influence
 from ulr_jax.inference.curvature import Whitening, square_root, whiten
 from ulr_jax.inference.influence import Units, Variance
 from ulr_jax.inference.separation import separating_columns
+from ulr_jax.inference.terms import Flag
+from ulr_jax.losses.latent import Latent
 from ulr_jax.model import engine
+from ulr_jax.model.engine import Member
 from ulr_jax.model.task import Task
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.status import Status
-from ulr_jax.tracing import matmul, on_cpu
+from ulr_jax.tracing import AnyArray, matmul, on_cpu
+
+Rebuild = Callable[[Array], Member]
+"""From the rows' counts to the member that trains on them."""
 
 
-class Flag(enum.IntEnum):
-    """Why a coefficient has no standard error."""
+class Fitted(NamedTuple):
+    """A model's own solution, with `params` in the task's frame."""
 
-    NONE = 0
-    CONSTANT = 1
-    """Its column does not vary."""
-    LEFT_OUT = 2
-    """Held at zero by `penalty_factor`, by `intercept=False`, or as the reference class."""
-    ZERO = 3
-    """Set to zero by the L1 penalty."""
-    NOT_IDENTIFIED = 4
-    """Its column is a combination of others, so the data fix only their joint effect."""
-    SEPARATED = 5
-    """Its column separates the classes."""
+    params: Array
+    status: AnyArray
+    objective: Array | None
 
 
 class Errors(NamedTuple):
@@ -44,7 +42,7 @@ class Errors(NamedTuple):
         covariance: Of the flattened reported values.
         flags: A `Flag` for each.
         penalised: Whether any penalty acts.
-        at_optimum: Whether the parameters are the optimum for these data.
+        matches: Whether the parameters are the fit to these data.
         directions: (n, ...) changes of the parameters, whose squares sum to their covariance.
         population: The changes of the population that go with the last `PROBES` of them.
     """
@@ -53,153 +51,204 @@ class Errors(NamedTuple):
     covariance: Array
     flags: Array
     penalised: Array
-    at_optimum: Array
+    matches: Array
     directions: Array
     population: list[Array] | None
 
 
 def errors_of(
-    task: Task, params: Array, status: Array, units: Units, robust: bool, reference: int | None
+    task: Task, fitted: Fitted, units: Units, robust: bool, reference: int | None
 ) -> Errors:
-    """At `params`, in the task's frame. Separate targets add a leading axis to every field."""
+    """Separate targets add a leading axis to every field."""
     member = engine.build_member(task, units.counts)
 
-    def one(own: Task, member: engine.Member, fitted: tuple[Array, Array]) -> Errors:
-        def rebuild(counts: Array) -> engine.Member:
-            rebuilt = engine.build_member(task, counts)
-            if not task.structure.separate_targets:
-                return rebuilt
-            target = {"targets": member.datafit.targets, "offset": member.datafit.offset}
-            return rebuilt._replace(datafit=dataclasses.replace(rebuilt.datafit, **target))
+    def one(own: Task, member: Member, fitted: Fitted) -> Errors:
+        if not task.structure.separate_targets:
+            rebuild = functools.partial(engine.build_member, task)
+            return _errors(task, member, rebuild, fitted, units, robust, reference)
 
-        return _errors(own, member, rebuild, *fitted, units, robust, reference)
+        def for_target(counts: Array) -> Member:
+            targets, offset = member.datafit.targets, member.datafit.offset
+            return _with_datafit(engine.build_member(task, counts), targets=targets, offset=offset)
 
-    return engine.for_each_target(task, member, one, (params, status))
+        binary = _with_structure(own, outcome="binary")
+        return _errors(binary, member, for_target, fitted, units, robust, reference)
+
+    return engine.for_each_target(task, member, one, fitted)
+
+
+def _with_datafit(member: Member, **fields: Any) -> Member:
+    return member._replace(datafit=dataclasses.replace(member.datafit, **fields))
+
+
+def _with_structure(task: Task, **fields: Any) -> Task:
+    return dataclasses.replace(task, structure=dataclasses.replace(task.structure, **fields))
 
 
 def _errors(
     task: Task,
-    member: engine.Member,
-    rebuild: Callable[[Array], engine.Member],
-    params: Array,
-    status: Array,
+    member: Member,
+    rebuild: Rebuild,
+    fitted: Fitted,
     units: Units,
     robust: bool,
     reference: int | None,
 ) -> Errors:
+    params, simex = fitted.params, task.structure.method == "simex"
+    if simex and isinstance(member.datafit, Latent):
+        # SIMEX minimises nothing. A convex loss on the same columns serves to find flat ones.
+        member = member._replace(datafit=member.datafit.calibration())
     # Firth's estimates take their errors from the likelihood's own information.
-    bare = dataclasses.replace(task, structure=dataclasses.replace(task.structure, firth=False))
+    bare = _with_structure(task, firth=False)
     problem, _, valid = engine.pose(bare, member, task.l1, task.l2)
-    lasso = jnp.zeros_like(params) if problem.l1 is None else problem.l1
-    zeroed = problem.free & (lasso > 0) & (params == 0)
-    active = problem.free & ~zeroed
-    centred = jnp.zeros_like(active)
-    if params.ndim == 2:
-        # Softmax ignores a shift common to all classes, so the first can be held fixed.
-        centred = (active & (lasso == 0) & (problem.l2 == problem.l2[:1])).all(0, keepdims=True)
-        active = active.at[0].set(active[0] & ~problem.unpenalised.all(axis=0))
-
-    def contrast(values: Array) -> Array:
-        if reference is not None:
-            return values - values[reference][None, :]
-        return values - jnp.where(centred, values.mean(axis=0, keepdims=True), 0)
+    active, contrast = _parametrise(problem, params, reference)
 
     def report(direction: Array) -> Array:
         values = contrast(direction.reshape(params.shape))
         centre = (task.frame.centre + task.frame.centre_low) * task.frame.scale
         return values.at[..., -1].add(-matmul(values[..., :-1], centre)).ravel()
 
-    def condition(task: Task, member: engine.Member) -> Array:
-        return _violation(engine.pose(task, member, task.l1, task.l2)[0], params, active)
+    def condition(member: Member, task: Task = bare) -> Array:
+        problem = engine.pose(task, member, task.l1, task.l2)[0]
+        violation = problem.violation(params, problem.value_and_grad(params)[1])
+        return jnp.where(active, violation, 0).ravel()
 
     block = _block(task, member, params)
     whitening = whiten(problem.loss, problem.l2, params, active, block)
     root = whitening.root
-    variance = _variance(
-        lambda member: condition(bare, member), rebuild, member, whitening, units, robust, block
-    )
-    inflation = units.correction(active.ravel().sum() - _rank(whitening.flat, whitening.scale))
+    whitened = matmul(condition(member, task), root)
+    model_based = whitening.information / member.total
+    if simex:
+        root = jnp.diag(whitening.scale)
+        variance, objective = _simex_variance(task, rebuild, whitening.scale, units, block)
+        close = True if fitted.objective is None else abs(objective / fitted.objective - 1) < 1e-4
+    else:
+        variance = _variance(condition, rebuild, member, root, model_based, units, robust, block)
+        # Within a tenth of a standard error, or of what float32 and its tolerance can resolve.
+        decrement = jnp.sum(whitened * whitened)
+        close = (member.total * decrement < 0.01) | (decrement < 1e-6 * problem.loss.value(params))
+    inflation = units.correction(whitening.rank)
     reported = jax.vmap(report)(root.T)
     covariance = inflation * matmul(reported.T, matmul(variance.total, reported))
 
-    whitened = matmul(condition(task, member), root)
-    decrement, eps = jnp.sum(whitened * whitened), jnp.finfo(params.dtype).eps
-    # Within a tenth of a standard error, or of what float32 and its tolerance can resolve.
-    close = (member.total * decrement < 0.01) | (decrement < 1e-6 * problem.loss.value(params))
-    step = contrast(-matmul(root, whitened).reshape(params.shape))
+    step = contrast(-matmul(whitening.root, whitened).reshape(params.shape))
     separating = lax.cond(
-        status == Status.SEPARATED,
+        fitted.status == Status.SEPARATED,
         lambda: separating_columns(*lax.stop_gradient((member.datafit, params, step)), block),
         lambda: jnp.zeros_like(active),
     )
-
-    reach, slack = (
-        jnp.square(jax.vmap(report)(columns.T)).sum(axis=0).reshape(params.shape)
-        for columns in (jnp.diag(whitening.scale), whitening.flat)
-    )
-    flags = jnp.where(slack > 0.1 * eps**0.5 * reach, Flag.NOT_IDENTIFIED, Flag.NONE)
-    flags = jnp.where(separating & problem.unpenalised, Flag.SEPARATED, flags)
-    constant = jnp.broadcast_to(jnp.append(member.variance == 0, False), params.shape)
-    fixed = jnp.where(zeroed, Flag.ZERO, Flag.LEFT_OUT)
-    fixed = jnp.where(constant & ~problem.free, Flag.CONSTANT, fixed)
 
     directions = matmul(root, square_root(variance.own)).T
     if variance.shifts is not None:
         directions = jnp.concatenate([directions, matmul(variance.shifts, root.T)])
     # A row that departs from the columns' exact relation has no estimate: its interval is all.
-    directions = jnp.concatenate([0.1 * eps**-0.5 * whitening.flat.T, inflation**0.5 * directions])
+    unbounded = 0.1 * jnp.finfo(params.dtype).eps ** -0.5 * whitening.flat.T
+    directions = jnp.concatenate([unbounded, inflation**0.5 * directions])
     population = variance.population and [inflation**0.5 * leaf for leaf in variance.population]
     return Errors(
         values=report(params).reshape(params.shape),
         covariance=(covariance + covariance.T) / 2,
-        flags=jnp.where(reach == 0, fixed, flags).astype(jnp.int32),
+        flags=_flags(problem, member, params, whitening, report, separating),
         penalised=(problem.free & ~problem.unpenalised).any(),
-        at_optimum=valid & close,
+        matches=valid & close,
         directions=directions.reshape(-1, *params.shape),
         population=population,
     )
 
 
-def _violation(problem: Problem, params: Array, active: Array) -> Array:
-    """The flat optimality condition of the active parameters."""
-    return jnp.where(
-        active, problem.violation(params, problem.value_and_grad(params)[1]), 0
-    ).ravel()
+def _lasso(problem: Problem) -> Array:
+    return jnp.zeros_like(problem.free) if problem.l1 is None else problem.l1 > 0
 
 
-def _rank(flat: Array, scale: Array) -> Array:
-    return jnp.round(jnp.square(flat / jnp.where(scale > 0, scale, 1)[:, None]).sum())
+def _parametrise(
+    problem: Problem, params: Array, reference: int | None
+) -> tuple[Array, Callable[[Array], Array]]:
+    """Which parameters vary, and the linear map from them to the values to report."""
+    active = problem.free & ~(_lasso(problem) & (params == 0))
+    if params.ndim == 1:
+        return active, lambda values: values
+    # Softmax ignores a shift common to all classes. An even ridge settles it at a mean of zero,
+    # and without a penalty the first class can be held fixed.
+    centred = (active & ~_lasso(problem) & (problem.l2 == problem.l2[:1])).all(0, keepdims=True)
+    active = active.at[0].set(active[0] & ~problem.unpenalised.all(axis=0))
+    if reference is not None:
+        return active, lambda values: values - values[reference][None, :]
+    return active, lambda values: values - jnp.where(centred, values.mean(0, keepdims=True), 0)
+
+
+def _flags(
+    problem: Problem,
+    member: Member,
+    params: Array,
+    whitening: Whitening,
+    report: Callable[[Array], Array],
+    separating: Array,
+) -> Array:
+    def per_parameter(per_feature: AnyArray) -> Array:
+        return jnp.broadcast_to(jnp.append(per_feature, False), params.shape)
+
+    reach, slack = (
+        jnp.square(jax.vmap(report)(columns.T)).sum(axis=0).reshape(params.shape)
+        for columns in (jnp.diag(whitening.scale), whitening.flat)
+    )
+    loose = slack > 0.1 * jnp.finfo(params.dtype).eps ** 0.5 * reach
+    flags = jnp.where(loose, Flag.NOT_IDENTIFIED, Flag.NONE)
+    flags = jnp.where(separating & problem.unpenalised, Flag.SEPARATED, flags)
+    fixed = jnp.where(problem.free & _lasso(problem) & (params == 0), Flag.ZERO, Flag.LEFT_OUT)
+    fixed = jnp.where(per_parameter(member.variance == 0) & ~problem.free, Flag.CONSTANT, fixed)
+    if member.learned is not None:
+        fixed = jnp.where(per_parameter(~member.learned.identified), Flag.NO_SIGNAL, fixed)
+    return jnp.where(reach == 0, fixed, flags).astype(jnp.int32)
+
+
+def _two_stage_member(rebuild: Rebuild, own: Array, learning: Array) -> Member:
+    """Its loss is weighted by the counts `own`; all else is learned from the counts `learning`."""
+    weighted = rebuild(own).datafit
+    return _with_datafit(rebuild(learning), weights=weighted.weights, targets=weighted.targets)
 
 
 def _variance(
-    condition: Callable[[engine.Member], Array],
-    rebuild: Callable[[Array], engine.Member],
-    member: engine.Member,
-    whitening: Whitening,
+    condition: Callable[[Member], Array],
+    rebuild: Rebuild,
+    member: Member,
+    root: Array,
+    model_based: Array,
     units: Units,
     robust: bool,
     block: int,
 ) -> Variance:
-    model_based = whitening.information / member.total
+    def score(own: Array, learning: Array) -> tuple[Array, Any, None]:
+        member = _two_stage_member(rebuild, own, learning)
+        return condition(member), member.learned, None
 
-    def score(own: Array, learning: Array) -> tuple[Array, Any]:
-        learned, weighted = rebuild(learning), rebuild(own).datafit
-        datafit = dataclasses.replace(
-            learned.datafit, weights=weighted.weights, targets=weighted.targets
-        )
-        return condition(learned._replace(datafit=datafit)), learned.learned
-
-    if influence.float_leaves(member.learned):
-        known = None if robust else model_based
-        return influence.two_stage(score, whitening.root, units, block, known)
+    if member.learned is not None:
+        return influence.two_stage(score, root, units, block, None if robust else model_based)[0]
     if robust:
-        return influence.sandwich(lambda c: condition(rebuild(c)), whitening.root, units, block)
+        return influence.sandwich(lambda counts: condition(rebuild(counts)), root, units, block)
     return Variance(model_based, model_based)
 
 
-def _block(task: Task, member: engine.Member, params: Array) -> int:
+def _simex_variance(
+    task: Task, rebuild: Rebuild, scale: Array, units: Units, block: int
+) -> tuple[Variance, Array]:
+    """Of the parameters over `scale`, through every fit behind them; and the objective."""
+
+    def score(own: Array, learning: Array) -> tuple[Array, Any, Array]:
+        member = _two_stage_member(rebuild, own, learning)
+        solution = engine.solve(task, member, task.l1, task.l2)
+        # The gradient of a quadratic with its minimum at the solution, and `scale` as its root.
+        curvature = jnp.where(scale > 0, scale**-2, 0)
+        return -curvature * solution.params.ravel(), member.learned, solution.value
+
+    return influence.two_stage(score, jnp.diag(scale), units, block, None)
+
+
+def _block(task: Task, member: Member, params: Array) -> int:
     """How many directions to follow through the rows at once."""
     rows, columns = task.shape
-    width = 8 * columns if influence.float_leaves(member.learned) else 1
-    cells = rows * width * (params.size // (columns + 1))
+    cells = rows * (params.size // (columns + 1))
+    if task.structure.method == "simex":
+        cells = 32 * max(cells, 2**15) * columns
+    elif member.learned is not None:
+        cells *= 8 * columns
     return max(1, min(256, (2**24 if on_cpu() else 2**27) // cells))

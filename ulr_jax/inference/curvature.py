@@ -10,19 +10,21 @@ from ulr_jax.tracing import map_in_blocks, matmul
 
 
 class Whitening(NamedTuple):
-    """Directions in the flattened parameters, as columns. Each field has shape (p, p) or (p,).
+    """Directions in the flattened parameters, as columns.
 
     Attributes:
         root: R, such that R Rᵀ is a generalised inverse of the penalised Hessian.
         information: Rᵀ H R for the Hessian H of the loss alone.
         flat: The directions without curvature, orthonormal in units of `scale`; else zero.
         scale: The step in each parameter that meets unit curvature; 0 if it is held fixed.
+        rank: How many directions the data determine.
     """
 
     root: Array
     information: Array
     flat: Array
     scale: Array
+    rank: Array
 
 
 def whiten(loss: Objective, ridge: Array, params: Array, active: Array, block: int) -> Whitening:
@@ -63,6 +65,7 @@ def whiten(loss: Objective, ridge: Array, params: Array, active: Array, block: i
         matmul(mix.T, matmul(information, mix)),
         jnp.where(lost[:, None], 1, flat),
         jnp.where(lost, 1, scale),
+        kept.sum().astype(idle.dtype) - idle.sum(),
     )
 
 

@@ -1,5 +1,6 @@
 """`summary`."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -9,10 +10,10 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
-from ulr_jax.inference.covariance import Flag, errors_of
+from ulr_jax.inference.covariance import Fitted, errors_of
 from ulr_jax.inference.influence import Units
 from ulr_jax.inference.table import Changes, Estimate, Summary
-from ulr_jax.inference.terms import check_level, number_groups
+from ulr_jax.inference.terms import Flag, check_level, number_groups
 from ulr_jax.matrices.frame import Frame
 from ulr_jax.model import engine, methods
 from ulr_jax.model.diagnosis import explain_invalid
@@ -54,7 +55,7 @@ def summary(
         groups: (m,) labels, for errors that allow any dependence among rows with one label.
         offset: Its offset.
         robust: Whether to use sandwich errors, which do not assume that the model is right. By
-            default only with `groups` or class weights, which need them. Static.
+            default only with `groups`, class weights or SIMEX, which need them. Static.
         level: The intervals' coverage.
         reference: Under softmax, the class to compare the others with. By default each is
             compared with the classes' mean, as in `model.coef`. Static.
@@ -83,8 +84,18 @@ def summary(
     task = prepared.task
     if task.targets.shape[:-1] != model.coef.shape[:-1]:
         raise ValueError(f"y of shape {np.shape(y)} does not have the model's targets")
+    if model.population is not None and not _same(task.frame, model.frame):
+        # Changes of the population only make sense in the frame that the model keeps it in.
+        features = methods.condition(X, None, model.method, model.frame)[0]
+        task = dataclasses.replace(task, features=features, frame=model.frame)
     ids = number_groups(groups, task.shape[0], task.weights)[0]
-    fitted = (model.coef, model.centred_intercept, model.frame, np.int32(0) + model.status)
+    fitted = (
+        model.coef,
+        model.centred_intercept,
+        model.frame,
+        np.int32(0) + model.status,
+        model.objective,
+    )
     fields = _compute(task, fitted, ids, level, robust, reference)
     if is_concrete(fields["status"], model.status, prepared.arguments):
         mismatch = np.asarray(fields["status"]) != np.asarray(model.status)
@@ -107,6 +118,10 @@ def summary(
         naive = summary(naive_model, X, y, robust=robust, level=level, **shared)
     kind = "clustered" if groups is not None else "robust" if robust else "model-based"
     return Summary(**fields, level=level, model=model, plain=naive, kind=kind, reference=reference)
+
+
+def _same(first: Frame, second: Frame) -> bool:
+    return is_concrete(first, second) and np.array_equal(first, second)
 
 
 def _check_model(model: Model, offset: Any, reference: int | None) -> None:
@@ -134,23 +149,29 @@ def _check_model(model: Model, offset: Any, reference: int | None) -> None:
 def _needs_sandwich(model: Model, groups: Any, robust: bool | None) -> bool:
     if robust is not None and not isinstance(robust, bool | np.bool_):
         raise ValueError(f"robust must be a static True, False or None, got {robust!r}")
-    reweighted = model.structure.balanced or model.class_weight is not None
-    if robust is not None and not robust and (reweighted or groups is not None):
-        cause = "class weights are not counts, and need" if reweighted else "groups need"
+    causes = {
+        "groups need": groups is not None,
+        "class weights are not counts, and need": (
+            model.structure.balanced or model.class_weight is not None
+        ),
+        "SIMEX has no likelihood, and needs": model.method == "simex",
+    }
+    cause = next((cause for cause, holds in causes.items() if holds), None)
+    if cause and robust is not None and not robust:
         raise ValueError(f"{cause} robust errors: leave out robust=False")
-    return bool(robust) or reweighted or groups is not None
+    return bool(robust or cause)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
 def _compute(
     task: Task,
-    fitted: tuple[Array, Array, Frame, AnyArray],
+    fitted: tuple[Array, Array, Frame, AnyArray, Array | None],
     groups: Array | None,
     level: Array,
     robust: bool,
     reference: int | None,
 ) -> dict[str, Any]:
-    coef, centred_intercept, own, status = fitted
+    coef, centred_intercept, own, status, objective = fitted
     frame = task.frame
 
     def like(vector: AnyArray, array: Array) -> Array:
@@ -161,10 +182,10 @@ def _compute(
     intercept = centred_intercept + jnp.sum(coef * like(moved, coef), axis=-1)
     params = jnp.concatenate([coef / like(frame.scale, coef), intercept[..., None]], axis=-1)
     units = Units(engine.row_counts(task), groups)
-    errors = errors_of(task, params, status, units, robust, reference)
+    errors = errors_of(task, Fitted(params, status, objective), units, robust, reference)
 
     converged = status == Status.CONVERGED
-    status = jnp.where(converged & ~errors.at_optimum, Status.INVALID_INPUT, status)
+    status = jnp.where(converged & ~errors.matches, Status.INVALID_INPUT, status)
 
     def per_model(flag: Array) -> Array:
         return like(flag[..., None], params)

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.inference.covariance import Flag
-from ulr_jax.inference.terms import feature_labels, table_axes, with_intercept
+from ulr_jax.inference.terms import Flag, feature_labels, table_axes, with_intercept
 from ulr_jax.model.model import Model
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
@@ -108,6 +107,11 @@ class Summary:
                 notes.append(
                     f"The classes are separated{f' by {names}' if names else ''}, so no finite"
                     " estimate or standard error exists. Fit with firth=True or with l2."
+                )
+            elif status == Status.NOT_IDENTIFIED:
+                notes.append(
+                    f"The errors leave no signal in {self._named(Flag.NO_SIGNAL)}. Check them, or"
+                    " fit without that."
                 )
             elif status == Status.STOPPED_EARLY:
                 notes.append("The fit stopped early, short of an optimum: use bootstrap.")

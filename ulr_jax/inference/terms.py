@@ -1,5 +1,6 @@
-"""What summaries and bootstraps share: the level, the groups, and the rows of their tables."""
+"""What summaries and bootstraps share: the level, the groups, and their tables' rows."""
 
+import enum
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,6 +12,24 @@ from ulr_jax.model.task import shaped
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 INTERCEPT = "(intercept)"
+
+
+class Flag(enum.IntEnum):
+    """Why a coefficient has no standard error."""
+
+    NONE = 0
+    CONSTANT = 1
+    """Its column does not vary."""
+    LEFT_OUT = 2
+    """Held at zero by `penalty_factor`, by `intercept=False`, or as the reference class."""
+    ZERO = 3
+    """Set to zero by the L1 penalty."""
+    NOT_IDENTIFIED = 4
+    """Its column is a combination of others, so the data fix only their joint effect."""
+    SEPARATED = 5
+    """Its column separates the classes."""
+    NO_SIGNAL = 6
+    """Its column's errors leave nothing to learn from."""
 
 
 def check_level(level: Any) -> AnyArray:
