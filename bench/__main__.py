@@ -16,6 +16,8 @@ JOBS = {
     "sparse-many": "sparse.many",
     "sparse-ridge": "sparse.ridge",
     "sparse-l1": "sparse.lasso",
+    "completion": "apps.completion",
+    "apps-scale": "apps.scale",
 }
 
 

@@ -54,9 +54,9 @@ def test_standardize_uses_the_weighted_sd():
 
 @pytest.mark.parametrize("solver", ["proximal-newton", "interior-point"])
 def test_elastic_net(solver):
-    model = ulr.fit(X, Y, l1=0.06, l2=0.02, solver=solver)
+    model = ulr.fit(X, Y, l1=0.15, l2=0.05, solver=solver)
     expected = LogisticRegression(
-        C=1 / (len(Y) * 0.08), l1_ratio=0.75, solver="saga", tol=1e-10, max_iter=100_000
+        C=1 / (len(Y) * 0.2), l1_ratio=0.75, solver="saga", tol=1e-10, max_iter=100_000
     ).fit(X, Y)
     assert relative_error(model.coef, expected.coef_[0]) < 1e-4
     assert_array_equal(model.coef == 0, expected.coef_[0] == 0)

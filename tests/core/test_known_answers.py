@@ -20,9 +20,9 @@ SOLVERS = ["newton", "newton-cg", "proximal-newton", "interior-point", "lbfgs"]
 
 def as_table(x, labels, counts):
     """Weighted rows, padded with weight 0 to one shape so that they share a compiled program."""
-    spare = 80 - len(labels)
-    x = np.pad(np.reshape(x, (-1, 1)).astype(float), ((0, spare), (0, 0)), "edge")
-    return x, np.pad(labels, (0, spare), "edge"), np.pad(np.asarray(counts, float), (0, spare))
+    index = np.pad(np.arange(len(labels)), (0, 80 - len(labels)))
+    weights = np.pad(np.asarray(counts, float), (0, 80 - len(labels)))
+    return np.reshape(x, (-1, 1)).astype(float)[index], np.asarray(labels)[index], weights
 
 
 @pytest.fixture(

@@ -235,7 +235,9 @@ def solve(
     return solution._replace(status=status.astype(jnp.int32))
 
 
-def _calibrated(task: Task, problem: Problem, latent: Latent, initial: Array, valid: Array) -> Array:
+def _calibrated(
+    task: Task, problem: Problem, latent: Latent, initial: Array, valid: Array
+) -> Array:
     """Where the latent fit, which is not convex, starts: near the plain fit to posterior means."""
     problem = dataclasses.replace(problem, loss=latent.calibration(), may_diverge=False)
     limits = Limits(_START_TOLERANCE, 30)

@@ -14,19 +14,27 @@ from ulr_jax.devices import map_over_devices
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
+from ulr_jax.model.methods import CORRECTIONS
 from ulr_jax.model.options import FitOptions, check_choice, check_count
 from ulr_jax.model.task import Prepared, Task, prepare, shaped
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
-from ulr_jax.selection.simulated_noise import method_factor, perturb, standard_estimates
+from ulr_jax.selection.simulated_noise import (
+    cell_multipliers,
+    method_factor,
+    perturb,
+    standard_estimates,
+    with_error_bars,
+)
 from ulr_jax.selection.sweep_result import SweepResult
 from ulr_jax.solvers.problem import Start
 from ulr_jax.tracing import AnyArray, check_key, is_concrete, on_cpu, working_dtype
+from ulr_jax.uncertainty.kinds import Gaussian
 from ulr_jax.uncertainty.point_estimates import POINT_METHODS
 
 PAPER_METHODS = ("original", "mle-gaussian", "mle-uniform", "pdf-gaussian", "pdf-uniform")
 PAPER_LEVELS = (0.01, 0.05, 0.10, 0.20)
-SWEEP_METHODS = ("original", *POINT_METHODS)
+SWEEP_METHODS = ("original", *POINT_METHODS, *CORRECTIONS)
 MAX_SAMPLES = 100_000
 
 
@@ -46,6 +54,7 @@ def sweep(
     w: Any = PAPER_LEVELS,
     methods: Sequence[str] = PAPER_METHODS,
     samples: int = 100,
+    uneven: Any = None,
     folds: int | None = None,
     repeats: int | None = None,
     fold_ids: Any = None,
@@ -66,8 +75,11 @@ def sweep(
         X: (m, d) dense, exact features.
         y: As in `fit`.
         w: The uncertainty levels, a vector.
-        methods: "original" (no noise) or any that `point_estimate` takes. Static.
+        methods: "original" (no noise), any that `point_estimate` takes, or "latent",
+            "calibration" and "simex", which get the "average" with its true error bar. Static.
         samples: How many to draw for each cell. Static.
+        uneven: At least 1. Multiplies each cell's sd by its own factor, log-uniform from
+            1 / uneven to uneven.
         folds: As in `cross_validate`.
         repeats: As in `cross_validate`, but 10 by default.
         fold_ids: As in `cross_validate`.
@@ -81,25 +93,46 @@ def sweep(
     prepared = _prepare_plain(key, X, y, {"l1": 1e-3, "standardize": True, **options})
     task = prepared.task
     plan = plan_folds(task.shape[0], folds, repeats, 10, fold_ids, groups)
-    w = _levels(w)
+    w, uneven = _levels(w), _unevenness(uneven)
+    if task.structure.firth and {"latent", "simex"} & set(design.methods):
+        raise ValueError("firth=True does not go with the methods 'latent' and 'simex'")
     kept = len(design.methods) * len(w) * plan.folds * (5 + details * task.shape[1])
     fold_fits.require_room(task, plan.folds, plan.repeats, kept)
-    fields = dict.fromkeys(("coef", "intercept")) | _sweep(task, plan, w, first_repeat, design)
+    fields = dict.fromkeys(("coef", "intercept"))
+    fields |= _sweep(task, plan, w, first_repeat, design, uneven)
     report(prepared, fields["status"])
     return SweepResult(**fields, w=w, l1=task.l1, l2=task.l2, methods=design.methods)
 
 
 def sweep_features(
-    key: Array, X: Any, method: str, w: Any, *, samples: int = 100, repeat: Any = 0
-) -> Array:
-    """The (m, d) features that `sweep` fits for one method, level and repeat, given its key."""
+    key: Array,
+    X: Any,
+    method: str,
+    w: Any,
+    *,
+    samples: int = 100,
+    uneven: Any = None,
+    repeat: Any = 0,
+) -> Any:
+    """The (m, d) features that `sweep` fits for one method, level and repeat, given its key.
+
+    They are an array, or `Gaussian` for the methods that use error bars.
+    """
     design = _design((method,), samples, False)
     task = _prepare_plain(key, X, np.zeros(len(X)), {}).task
     if method != "original":
-        estimate = standard_estimates(_noise_key(key, repeat), task.shape, samples, design.methods)
-        task = perturb(task, estimate[0], jnp.asarray(method_factor(method)), jnp.asarray(w))
+        key, w = _noise_key(key, repeat), jnp.asarray(w)
+        estimate = standard_estimates(key, task.shape, samples, design.methods)[0]
+        multipliers = cell_multipliers(key, task.shape, _unevenness(uneven))
+        if method in CORRECTIONS:
+            task = with_error_bars(task, method, estimate, w, multipliers, samples)
+        else:
+            task = perturb(task, estimate, jnp.asarray(method_factor(method)), w, multipliers)
     centre, centre_low, scale = (jnp.asarray(part)[None, :] for part in task.frame)
-    return task.features.values / scale + centre_low + centre
+    values = task.features.values / scale + centre_low + centre
+    if method in CORRECTIONS:
+        return Gaussian(values, jnp.broadcast_to(task.features.sd.array.T / scale, values.shape))
+    return values
 
 
 def _design(methods: Sequence[str], samples: int, details: bool) -> _Design:
@@ -127,12 +160,23 @@ def _levels(w: Any) -> AnyArray:
     return w
 
 
+def _unevenness(uneven: Any) -> AnyArray | None:
+    if uneven is None:
+        return None
+    uneven = shaped("uneven", uneven, [()]).astype(working_dtype())
+    if is_concrete(uneven) and not 1 <= uneven < np.inf:
+        raise ValueError(f"uneven must be finite and at least 1, got {uneven}")
+    return jnp.asarray(uneven)
+
+
 def _noise_key(key: Array, repeat: Any) -> Array:
     return jax.random.fold_in(jax.random.fold_in(key, repeat), 1)
 
 
 @functools.partial(jax.jit, static_argnums=4)
-def _sweep(task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design) -> dict[str, Any]:
+def _sweep(
+    task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design, uneven: Array | None = None
+) -> dict[str, Any]:
     task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)
     task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid() & (w >= 0).all())
@@ -140,11 +184,14 @@ def _sweep(task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design) 
 
     # The stages run from light noise to heavy, each fold starting from its previous solution.
     # `original` is one stage without noise, which stands for every w.
-    stages = [(method, level) for level in range(len(w)) for method in noisy]
+    corrections = [method for method in noisy if method in CORRECTIONS]
+    stages = [(name, at) for at in range(len(w)) for name in noisy if name not in corrections]
     stages = [("original", 0)] * ("original" in design.methods) + stages
     source = np.array([noisy.index(name) if name in noisy else 0 for name, _ in stages])
     factor = np.array([method_factor(name) if name in noisy else 0.0 for name, _ in stages])
-    level = w[np.array([level for _, level in stages])]
+    level = w[np.array([level for _, level in stages], int)]
+    # Each method that uses error bars is a program of its own, and comes after those.
+    stages += [(name, at) for name in corrections for at in range(len(w))]
     stage_of = np.array(
         [
             [stages.index((name, at if name in noisy else 0)) for at in range(len(w))]
@@ -155,21 +202,31 @@ def _sweep(task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design) 
     def one_repeat(index: Array) -> tuple[dict[str, Any], Array]:
         repeat = first + index
         ids = splitter.fold_ids(jax.random.fold_in(task.key, repeat), index)
-        estimates = jnp.zeros((1, *task.shape), w.dtype)
+        estimates, key = jnp.zeros((1, *task.shape), w.dtype), _noise_key(task.key, repeat)
+        multipliers = cell_multipliers(key, task.shape, uneven)
         if noisy:
-            key = _noise_key(task.key, repeat)
             estimates = standard_estimates(key, task.shape, design.samples, noisy)
 
-        def one_stage(starts: Start | None, stage: tuple[Array, ...]) -> tuple[Any, Any]:
-            perturbed = perturb(task, estimates[stage[0]], *stage[1:])
+        def fit_stage(perturbed: Task, starts: Start | None) -> tuple[Any, Any]:
             results, starts = fold_fits.fit_folds(
                 perturbed, ids, plan.folds, starts, design.details
             )
             del results["logits"]
             return starts, results
 
-        cold = fold_fits.for_each_fold(task, plan.folds, engine.cold_start(task))
-        _, results = lax.scan(one_stage, cold, (source, factor.astype(w.dtype), level))
+        def one_stage(starts: Start | None, stage: tuple[Array, Array, Array]) -> tuple[Any, Any]:
+            return fit_stage(perturb(task, estimates[stage[0]], *stage[1:], multipliers), starts)
+
+        def corrected(name: str, w: Array) -> Any:
+            average = estimates[noisy.index(name)]
+            with_errors = with_error_bars(task, name, average, w, multipliers, design.samples)
+            return fit_stage(with_errors, None)[1]
+
+        parts = [lax.map(functools.partial(corrected, name), w) for name in corrections]
+        if len(source):
+            cold = fold_fits.for_each_fold(task, plan.folds, engine.cold_start(task))
+            parts.insert(0, lax.scan(one_stage, cold, (source, factor.astype(w.dtype), level))[1])
+        results = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
         return {name: leaf[stage_of] for name, leaf in results.items()}, ids
 
     cells = task.shape[0] * task.shape[1] * design.samples

@@ -31,6 +31,9 @@ def _differentiate(
     support = problem.free
     if problem.l1 is not None:
         support &= (params != 0) | (problem.l1 == 0)
+    if params.ndim == 2:
+        # Softmax ignores a shift common to all classes, so the first class holds still.
+        support = support.at[0].set(support[0] & ~problem.unpenalised.all(axis=0))
 
     def condition(problem: Problem, point: Array) -> Array:
         gradient = problem.value_and_grad(point)[1]

@@ -18,9 +18,22 @@ class Factor(NamedTuple):
     lower: Array
     scale: Array
     damping: Array
-    full_rank: Array
-    independent: Array
-    """Marks the free rows that earlier ones do not determine."""
+    free: Array
+
+    @property
+    def independent(self) -> Array:
+        """Marks the free rows that earlier ones do not determine.
+
+        Row j of L⁻¹ combines row j with the earlier ones to a curvature of one. If the damping
+        supplies much of that, the data do not. A pivot's size alone cannot tell.
+        """
+        identity = jnp.eye(len(self.scale), dtype=self.scale.dtype)
+        from_damping = self.damping * jnp.square(_solve_lower(self.lower, identity, False)).sum(1)
+        return (self.scale > 0) & (from_damping < 0.05)
+
+    @property
+    def full_rank(self) -> Array:
+        return jnp.all(self.independent == self.free)
 
     def solve(self, right: Array) -> Array:
         half = _solve_lower(self.lower, (self.scale * right)[:, None], transpose=False)
@@ -48,8 +61,7 @@ def factor_once(hessian: Array, free: Array, damping: AnyArray) -> Factor:
     scale = jnp.where(curved, lax.rsqrt(jnp.where(curved, diagonal, 1)), 0)
     scaled = scale[:, None] * hessian * scale[None, :] + jnp.diag(jnp.where(curved, damping, 1))
     lower = lax.linalg.cholesky(scaled, symmetrize_input=False)
-    independent = curved & (jnp.square(jnp.diagonal(lower)) > 30 * damping)
-    return Factor(lower, scale, damping, jnp.all(independent == free), independent)
+    return Factor(lower, scale, damping, free)
 
 
 def factor(hessian: Array, free: Array) -> Factor:
@@ -63,7 +75,7 @@ def factor(hessian: Array, free: Array) -> Factor:
         return factor_once(hessian, free, attempt.damping * growth)
 
     damping = jnp.asarray(least_damping(hessian.dtype) / 16, hessian.dtype)
-    unset = Factor(jnp.full_like(hessian, jnp.nan), hessian[0], damping, jnp.asarray(False), free)
+    unset = Factor(jnp.full_like(hessian, jnp.nan), hessian[0], damping, free)
     return lax.while_loop(failed, retry, unset)
 
 
