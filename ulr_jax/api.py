@@ -2,7 +2,7 @@
 
 from ulr_jax import inference, uncertainty
 from ulr_jax.inference import *  # noqa: F403
-from ulr_jax.losses import logistic_loss, softmax_loss
+from ulr_jax.losses import latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model.blocks import array_blocks
 from ulr_jax.model.fit import fit
@@ -43,6 +43,7 @@ __all__ = [
     "kde_density",
     "kde_smooth",
     "l1_grid",
+    "latent_loss",
     "load",
     "logistic_loss",
     "newton",

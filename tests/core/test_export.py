@@ -51,7 +51,7 @@ KERNELS = {
     "path": lambda x: ulr.path(x, Y, count=3),
     "bootstrap": lambda x: ulr.bootstrap(KEY, x, Y, draws=20).coef,
     "summary": lambda x: ulr.summary(ulr.fit(x, Y), x, Y).se,
-    "predict_interval": lambda x: tuple(ulr.predict_interval(ulr.fit(x, Y), x, Y, x)),
+    "predict_interval": lambda x: tuple(ulr.predict_interval(ulr.summary(ulr.fit(x, Y), x, Y), x)),
     "newton on any function": lambda x: ulr.newton(lambda p, x: ((x @ p - 1) ** 4).sum(), x[0], x),
     "kde": lambda x: (ulr.kde_bandwidth(x), ulr.kde_density(x, 0.0), ulr.kde_smooth(x)),
     "point_estimate": lambda x: ulr.point_estimate(ulr.sample(KEY, x, 1.0, 400), "mle-gaussian"),
