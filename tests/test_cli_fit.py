@@ -1,5 +1,8 @@
 import io
 import os
+import re
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 import ulr_jax as ulr
 from ulr_jax import frames
 from ulr_jax.cli import main
+from ulr_jax.cli.arguments import make_parser
 from ulr_jax.model.storage import save
 
 
@@ -90,7 +94,9 @@ def test_error_bars_reach_the_fit_and_the_predictions(data, run):
     assert "plain_coef" in run("fit data.csv --label sick --exclude id --sd {}={}_sd -o m.ulr")
     model, columns = frames.load("m.ulr")
     X, y = design(data)
-    X = ulr.Gaussian(X, np.column_stack([data.x_sd, np.zeros(120)]), names=columns.names)
+    noisy = ulr.Gaussian(X[:, :1], data[["x_sd"]].to_numpy(), names=["x"])
+    X = ulr.join(noisy, pd.DataFrame({"arm=treated": X[:, 1]}))
+    assert columns.names == list(X.columns)
     expected = ulr.fit(X, y)
     assert_allclose(model.coef, expected.coef, rtol=1e-3)
     result = pd.read_csv(io.StringIO(run("predict m.ulr data.csv")))
@@ -151,19 +157,31 @@ def test_mistakes_get_one_line(data, run, line, message):
     assert os.listdir() == ["data.csv"]
 
 
-def test_framingham_three_ways(data_folder, tmp_path):
-    from ulr_jax.sklearn import LogisticRegression
+def blocks(language):
+    page = (Path(__file__).parent.parent / "docs/command-line.md").read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.M | re.S)
 
-    path, formula = data_folder / "uncertain/framingham.csv", "log((SBP21+SBP22+SBP31+SBP32)/4-50)"
-    names, sd = ["W", "CHOLEST3", "AGE", "SMOKE"], 0.07934
-    options = f"--label FIRSTCHD --define W={formula} --sd W={sd} --features {','.join(names)}"
-    assert main(["fit", str(path), *options.split(), "-o", str(tmp_path / "m.ulr")]) == 0
-    from_command = frames.load(tmp_path / "m.ulr")[0].coef
 
-    table = pd.read_csv(path).eval(f"W = {formula}")
-    columns = frames.describe(table, label="FIRSTCHD", features=names, sd={"W": sd})
-    from_frame = ulr.fit(columns.features(table), columns.labels(table)).coef
-    estimator = LogisticRegression(C=np.inf).fit(table[names], table.FIRSTCHD, X_sd=[sd, 0, 0, 0])
-    assert_allclose(from_command, from_frame, rtol=1e-5)
-    assert_allclose(estimator.coef_[0], from_frame, rtol=1e-3)
-    assert from_frame[0] == pytest.approx(1.95, abs=0.1)  # As SIMEX and MCEM; uncorrected, 1.71.
+def commands():
+    lines = "".join(blocks("sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines]
+
+
+def test_the_manuals_commands_parse():
+    parsed = {make_parser().parse_args(words).command for words in commands()}
+    assert parsed == {"sweep", "fit", "predict"}
+
+
+def test_the_manuals_three_ways_to_analyse_framingham_agree(data_folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("ULR_JAX_DATA", str(data_folder))
+    monkeypatch.chdir(tmp_path)
+    (words,) = (words for words in commands() if "FIRSTCHD" in words)
+    assert main([os.path.expandvars(word) for word in words]) == 0
+    from_command = pd.read_csv("framingham-summary.csv").coef[:-1]
+    with_frames, with_estimator = {}, {}
+    for block, namespace in zip(blocks("python"), (with_frames, with_estimator), strict=True):
+        assert block.count("\n") <= 10
+        exec(block, namespace)
+    assert_allclose(with_frames["model"].coef, from_command, rtol=1e-5)
+    assert_allclose(with_estimator["estimator"].coef_[0], from_command, rtol=1e-3)
+    assert from_command[0] == pytest.approx(1.95, abs=0.1)  # As SIMEX and MCEM; plain, 1.71.

@@ -3,7 +3,6 @@ import io
 import os
 import subprocess
 import sys
-import time
 
 import jax
 import numpy as np
@@ -34,16 +33,13 @@ def sweep(extra):
     return ["sweep", "data.csv", *OPTIONS.split(), *extra.split()]
 
 
-def python(code, *arguments, **options):
-    command = [sys.executable, "-c", code, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
-
-
 def test_help_loads_neither_jax_nor_pandas():
-    report = "import atexit, sys; atexit.register(lambda: print({'jax', 'pandas', 'numpy'} & set(sys.modules)))"
-    run = python(
-        f"{report}; import runpy; runpy.run_module('ulr_jax', run_name='__main__')", "--help"
+    code = (
+        "import atexit, runpy, sys\n"
+        "atexit.register(lambda: print({'jax', 'pandas', 'numpy'} & set(sys.modules)))\n"
+        "runpy.run_module('ulr_jax', run_name='__main__')"
     )
+    run = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
     assert run.returncode == 0 and "predict" in run.stdout and run.stdout.endswith("set()\n")
 
 
@@ -148,7 +144,7 @@ def test_a_set_by_name_from_a_folder(data, capsys):
         ("-o nowhere/a.csv", "no such folder"),
         ("--baseline average", "--baseline must be one of"),
         ("--methods best", "--methods must be one of"),
-        ("--folds 41", "data.csv: 41 folds need"),
+        ("--folds 41 -o a.csv", "data.csv: 41 folds need"),
         ("--label z", "data.csv: no column is named 'z'"),
     ],
 )
@@ -156,6 +152,7 @@ def test_mistakes_get_one_line(data, capsys, extra, message):
     assert main(sweep(extra)) == 1
     output, error = capsys.readouterr()
     assert message in error and error.count("\n") == 1 and not output
+    assert os.listdir() == ["data.csv"]
 
 
 def test_the_cache_is_set_up_only_where_it_can_be_written(tmp_path, monkeypatch):

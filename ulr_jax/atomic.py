@@ -11,11 +11,17 @@ from typing import BinaryIO, TypeAlias
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 
+def is_stream(path: AnyPath) -> bool:
+    """Whether this is a pipe, a device or an open descriptor, which must never be replaced."""
+    descriptor = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/"))
+    return descriptor or (os.path.exists(path) and not os.path.isfile(path))
+
+
 @contextlib.contextmanager
 def replacing(path: AnyPath) -> Iterator[BinaryIO]:
     """A stream whose bytes take the place of `path` once the block has ended without error."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "wb") as stream:  # A pipe or a device is written to, never replaced.
+    if is_stream(path):
+        with open(path, "ab") as stream:
             yield stream
         return
     target = Path(os.path.realpath(path))

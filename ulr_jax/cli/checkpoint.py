@@ -28,14 +28,11 @@ class Checkpoint:
     """A folder of blocks. Each file appears whole or not at all, whenever the process dies."""
 
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
-        """Starts a folder, or accepts one that the same settings and data started."""
+        """Refuses a folder that other settings or data have written to."""
         self.folder, self._record = folder, folder / "ulr-jax-sweep.json"
-        folder.mkdir(parents=True, exist_ok=True)
-        settings = json.loads(json.dumps(settings))
-        if not self._record.exists():
-            self._remove_blocks()  # Nothing vouches for them.
-            with replacing(self._record) as stream:
-                stream.write(json.dumps(settings, indent=1).encode())
+        self._settings = settings = json.loads(json.dumps(settings))
+        self._started = self._record.exists()
+        if not self._started:
             return
         try:
             earlier = dict(json.loads(self._record.read_bytes()))
@@ -57,6 +54,8 @@ class Checkpoint:
 
     def read(self, data_set: int, first_repeat: int) -> Block | None:
         """A block, or None if it is missing or damaged and must be computed."""
+        if not self._started:
+            return None
         try:
             with open(self._file(data_set, first_repeat), "rb") as stream, np.load(stream) as block:
                 return dict(block)
@@ -64,6 +63,13 @@ class Checkpoint:
             return None
 
     def write(self, data_set: int, first_repeat: int, block: dict[str, Any]) -> None:
+        # Only now, so that a command that fails at once does not block its own correction.
+        if not self._started:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._remove_blocks()  # Nothing vouches for them.
+            with replacing(self._record) as stream:
+                stream.write(json.dumps(self._settings, indent=1).encode())
+            self._started = True
         with replacing(self._file(data_set, first_repeat)) as stream:
             np.savez(stream, **block)
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 import ulr_jax as ulr
 from ulr_jax import datasets, files, frames
+from ulr_jax.atomic import is_stream
 from ulr_jax.cli import inputs, terminal
 from ulr_jax.cli.cache import cache_folder
 from ulr_jax.cli.checkpoint import Block, Checkpoint, digest
@@ -120,7 +121,7 @@ def _checkpoint(
     output = arguments.output or arguments.summary
     if arguments.checkpoint:
         return Checkpoint(Path(arguments.checkpoint), settings)
-    if output and (os.path.isfile(output) or not os.path.exists(output)):
+    if output and not is_stream(output):
         return Checkpoint(Path(f"{os.path.realpath(output)}.parts"), settings)
     work = arguments.repeats * sum(_samples_per_repeat(data, arguments) for data in sets.values())
     if work >= _LONG_SWEEP and (folder := cache_folder("sweeps")):
@@ -146,7 +147,7 @@ def _sweep_in_blocks(
     most = 1 if on_cpu() else min(_ACCELERATOR_BLOCK // _samples_per_repeat(data, arguments), 250)
     size = block_size(arguments.repeats, most)
     X, label = np.asarray(data.X), data.columns.label
-    given = {"weights": data.weights, "groups": data.groups, "repeats": size}
+    given: dict[str, Any] = {"weights": data.weights, "groups": data.groups, "repeats": size}
     given["num_classes"] = label and label.num_classes
 
     def compute(first: int) -> Block:

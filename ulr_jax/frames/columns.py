@@ -134,7 +134,7 @@ class Columns:
         def tuples(fields: dict[str, Any]) -> dict[str, Any]:
             return {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
 
-        parts = {
+        parts: dict[str, Any] = {
             "inputs": tuple(Feature(**tuples(feature)) for feature in data["inputs"]),
             "label": data["label"] and Label(**tuples(data["label"])),
             "formulas": tuple(map(tuple, data["formulas"])),
