@@ -10,7 +10,7 @@ from ulr_jax.losses.logistic import logistic_loss
 
 # Monahan and Stefanski's mixture, σ(z) ≈ Σ weight · Φ(slope · z). A normal logit only widens
 # each probit, so the integral has a closed form at any variance, zero included.
-_PROBITS = (
+PROBITS = (
     (0.003246343272134, 1.365340806296348),
     (0.051517477033972, 1.059523971016916),
     (0.195077912673858, 0.830791313765644),
@@ -26,10 +26,10 @@ _DEEPEST = 8.0
 
 def _log_mixture(mean: Array, variance: Array) -> Array:
     """The log of the mean of σ(z), for a mean of at least −variance / 2."""
-    depth = jnp.maximum(-mean * lax.rsqrt(variance + _PROBITS[-1][1] ** -2) / _DEEPEST, 1)
+    depth = jnp.maximum(-mean * lax.rsqrt(variance + PROBITS[-1][1] ** -2) / _DEEPEST, 1)
     weights, slopes = (
         jnp.asarray(column, mean.dtype).reshape(-1, *[1] * mean.ndim)
-        for column in zip(*_PROBITS, strict=True)
+        for column in zip(*PROBITS, strict=True)
     )
     scores = (mean / depth)[None] * lax.rsqrt(variance[None] + 1 / slopes**2)
     total = jnp.sum(weights / 2 * lax.erfc(-scores / math.sqrt(2)), axis=0)

@@ -9,8 +9,10 @@ from jax import Array
 
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.frame import Frame
+from ulr_jax.model.methods import CORRECTIONS
 from ulr_jax.model.task import Task
 from ulr_jax.tracing import map_in_blocks
+from ulr_jax.uncertainty.cells import Block, Cells
 from ulr_jax.uncertainty.kde import standardize
 from ulr_jax.uncertainty.point_estimates import cells_per_block, reduce_cells
 from ulr_jax.uncertainty.sampling import standard_draws
@@ -33,6 +35,7 @@ def standard_estimates(
 
     The estimates commute with shift and scale, so these serve every w.
     """
+    methods = tuple("average" if name in CORRECTIONS else name for name in methods)
     # The draws' range rarely passes this, and smoothing loses accuracy only slowly beyond it.
     span = 2 * math.sqrt(2 * math.log(samples + 1))
 
@@ -57,10 +60,42 @@ def method_factor(method: str) -> float:
     return -1.0 if method == "pdf-mass" else _SD_FACTOR[_family(method)]
 
 
-def perturb(task: Task, estimate: Array, factor: Array, w: Array) -> Task:
+def cell_multipliers(key: Array, shape: tuple[int, int], uneven: Array | None) -> Array | None:
+    """What multiplies each cell's sd: log-uniform from 1 / uneven to uneven. None is all ones."""
+    if uneven is None:
+        return None
+    # The samples' keys count up from 0.
+    key = jax.random.fold_in(key, 2**31 - 1)
+    return uneven ** jax.random.uniform(key, shape, uneven.dtype, -1, 1)
+
+
+def _column_sd(task: Task, factor: Array | float, w: Array) -> Array:
+    return factor * w * jnp.ptp(task.features.values, axis=0)
+
+
+def with_error_bars(
+    task: Task, method: str, average: Array, w: Array, multipliers: Array | None, samples: int
+) -> Task:
+    """The task for one of `CORRECTIONS`: each cell's mean sample, and that mean's true sd."""
+    factor, structure = method_factor(method), task.structure
+    sd = _column_sd(task, factor, w)[:, None] / math.sqrt(samples)
+    sd = sd if multipliers is None else sd * multipliers.T
+    noisy = perturb(task, average, jnp.asarray(factor), w, multipliers)
+    solver = "newton-cg" if structure.solver == "row-space" else structure.solver
+    return dataclasses.replace(
+        noisy,
+        features=Cells(noisy.features.values, Block(sd, tuple(range(len(sd))))),
+        structure=dataclasses.replace(structure, method=method, solver=solver),
+    )
+
+
+def perturb(
+    task: Task, estimate: Array, factor: Array, w: Array, multipliers: Array | None = None
+) -> Task:
     """The task with each cell replaced by a method's estimate of it, at uncertainty level w."""
-    values, frame = task.features.values, task.frame
-    sd = factor * w * (values.max(axis=0) - values.min(axis=0))
+    values, frame, sd = task.features.values, task.frame, _column_sd(task, factor, w)
+    if multipliers is not None:
+        estimate = jnp.where(factor < 0, estimate, estimate * multipliers)
     # A method's bias goes into the frame, where it does not disturb a warm start.
     bias = estimate.mean()
     moved = Frame(frame.centre, frame.centre_low + sd * bias / frame.scale, frame.scale)

@@ -32,7 +32,7 @@ class _State(NamedTuple):
 
 
 def _iterate(residual_at: Residual, start: Array) -> tuple[Array, Array]:
-    """The limit of x ← x + residual, and whether it was reached. `residual_at` also gives a size."""
+    """The limit of x ← x + residual, and whether it was reached. Residuals come with a size."""
     eps = jnp.finfo(start.dtype).eps
     slots = jnp.arange(_MEMORY)[:, None]
 

@@ -180,7 +180,7 @@ def fit_population(cells: Cells, counts: Array) -> Population:
 
 
 def _standardise(evidence: Evidence, shares: Array) -> tuple[Evidence, Array, Array, Array]:
-    """The evidence in units of the readings' spread; its centre and unit; and `_spread`'s verdict."""
+    """The evidence in units of the readings' spread; its centre and unit, and if it has signal."""
     values, sd, coupling, ends = evidence
     if ends is not None:
         first = len(values) - ends.shape[1]
