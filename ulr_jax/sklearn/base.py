@@ -74,8 +74,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if method is not None and not inputs.is_uncertain(features):
             raise ValueError(
                 "the model was fitted with error bars: pass X_sd=, or X_sd=0 for exact readings."
-                " scikit-learn's named scorers do not pass X_sd on: use sd_columns=, or"
-                " ulr_jax.sklearn.scorer_with_errors"
+                " In a search or cross-validation, put the errors in X (sd_columns=, or"
+                " ulr_jax.Gaussian), since X_sd reaches the scores only with metadata routing on"
+                " and the default scoring or scorer_with_errors"
             )
         return features
 
