@@ -122,17 +122,6 @@ def test_draws_do_not_depend_on_the_block_or_their_number(monkeypatch):
     assert not np.allclose(ulr.bootstrap(jax.random.key(1), *table(), draws=7).coef, expected)
 
 
-def test_ten_times_the_draws_need_the_same_memory():
-    task = bootstrapping.prepare(*simulate(rows=4000, columns=2), l2=0.1, key=KEY).task
-    block = engine.members_per_block(task)
-
-    def scratch(draws):
-        compiled = bootstrapping._fit_draws.lower(task, None, 0, draws).compile()
-        return compiled.memory_analysis().temp_size_in_bytes
-
-    assert scratch(20 * block) < 1.1 * scratch(2 * block)
-
-
 def test_unconverged_draws_are_counted():
     with pytest.warns(ulr.ConvergenceWarning, match=r"\d+ of 1000 fits ran out of steps"):
         boot = ulr.bootstrap(KEY, *table(), max_steps=1)

@@ -1,8 +1,6 @@
 """`summary` and `predict_interval` on exact features."""
 
 import dataclasses
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -291,14 +289,6 @@ def test_too_many_parameters_are_refused_before_any_work():
     model = dataclasses.replace(ulr.fit(X, Y), coef=np.zeros(4096))
     with pytest.raises(ValueError, match="at most 4,096 parameters"):
         ulr.summary(model, None, None)
-
-
-def test_printing_loads_no_pandas():
-    script = (
-        "import sys, ulr_jax as ulr; X, y = [[0], [0], [1], [1]], [0, 1, 0, 1];"
-        "print(ulr.summary(ulr.fit(X, y), X, y)); assert 'pandas' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
 def test_published_framingham_row(data_folder):

@@ -15,6 +15,7 @@ from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import check_level
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model import methods
+from ulr_jax.model.memory import require_memory
 from ulr_jax.model.model import Model
 from ulr_jax.model.predict import match_columns, predict_logit, predict_proba
 from ulr_jax.model.task import shaped
@@ -141,6 +142,7 @@ def _percentile(models: Model, X: Any, offset: Any, level: AnyArray) -> tuple[An
 
     block = max(1, _BLOCK_CELLS // (len(status) * _cells_per_row(model)))
     if rows <= block or (isinstance(X, SparseMatrix) and by_rows is None):
+        require_memory({"pass a SciPy matrix, or fewer rows at a time": 2 * len(status) * rows})
         return interval(X, offset)
     source = X if by_rows is None else by_rows
     parts = [
