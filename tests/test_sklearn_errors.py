@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import sklearn
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -131,11 +132,27 @@ def test_standardize_scales_the_errors_too():
     )
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler(), RobustScaler()])
-def test_scaler_in_front_is_noticed(routing, scaler):
-    with pytest.raises(UserWarning, match="standardize=True"):
+def test_scaler_in_front_is_refused(routing, scaler):
+    with pytest.raises(ValueError, match="standardize=True"):
         make_pipeline(scaler, LogisticRegression()).fit(X, Y, X_sd=SD)
+    with pytest.raises(ValueError, match="standardize=True"):
+        make_pipeline(scaler, LogisticRegression(sd_columns={1: 0})).fit(WITH_COLUMN, Y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_scaler_for_exact_columns_is_allowed():
+    scale = make_column_transformer(
+        ("passthrough", ["dose", "dose_sd"]), (StandardScaler(), ["age"])
+    )
+    pipeline = make_pipeline(scale, LogisticRegression(sd_columns={0: 1}))
+    assert pipeline.fit(WITH_COLUMN, Y).score(WITH_COLUMN, Y) > 0.6
+
+
+def test_scaling_by_hand_warns():
+    with pytest.warns(UserWarning, match="standardize=True") as caught:
+        LogisticRegression().fit(X / X.std(axis=0), Y, X_sd=SD / X.std(axis=0))
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ scikit-learn's validation takes longer than a small fit, so input that is alread
 goes round it.
 """
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from ulr_jax.model.diagnosis import refuse
 from ulr_jax.model.methods import feature_names
+from ulr_jax.sklearn.rescaling import check_not_rescaled
 from ulr_jax.uncertainty.container import Uncertain
 from ulr_jax.uncertainty.kinds import Gaussian
 
@@ -53,7 +53,7 @@ def read_features(estimator: Any, X: Any, X_sd: Any, *, reset: bool) -> Features
         values, sd, names = _split(values, names, sd_columns)
     features = Gaussian(values, sd, names=names)
     if reset:
-        _warn_if_rescaled(values, sd)
+        check_not_rescaled(values, features.sd)
     return Features(features, names)
 
 
@@ -133,25 +133,6 @@ def _position(column: Any, names: tuple[str, ...] | None, width: int) -> int:
         return int(column) % width
     has = f"the columns {list(names)}" if names else f"{width} columns, without names"
     raise ValueError(f"sd_columns needs the column {column!r}, but X has {has}")
-
-
-def _warn_if_rescaled(values: np.ndarray, sd: Any) -> None:
-    """No estimator can see the steps before it, but a scaler leaves its mark on the columns."""
-    noisy = np.broadcast_to(np.asarray(sd, float), values.shape).any(axis=0)
-    # One column is enough, since a scaler marks all that it touches.
-    column = values[:, noisy.argmax()].astype(float)
-    column = column[np.isfinite(column)]
-    if not noisy.any() or len(np.unique(column[:1000])) < 10:
-        return
-    low, middle, high = np.percentile(column, [25, 50, 75])
-    marks = (column.std(), abs(column).max(), high - low + abs(middle))
-    if np.isclose(marks, 1, rtol=0, atol=1e-6).any():
-        warnings.warn(
-            "X looks like a scaler's output. A scaler does not rescale error bars with their"
-            " readings, and the fit is wrong unless you did: pass unscaled X with"
-            " standardize=True instead.",
-            stacklevel=4,
-        )
 
 
 def read_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
