@@ -65,7 +65,7 @@ def hidden_column(seed, population, hiding, rows=20_000):
     return ulr.join(ulr.Interval(low[:, None], high[:, None]), other[:, None]), y, 1 / sd
 
 
-def intervals(seeds=10):
+def intervals(seeds=5):
     header("Population", *(hiding.capitalize() for hiding in HIDINGS))
     for name, population in POPULATIONS.items():
         cells = []
@@ -139,7 +139,7 @@ def _held_out(X, y, train, test, method, **options):
 
 
 def real():
-    folder, methods = data_file("uncertain"), (None, "calibration", "latent")
+    folder, methods = data_file("uncertain"), (None, "latent")
     header("Data", "Figure", "Plain", *methods[1:])
 
     def coefficients(name, figure, X, y, form):

@@ -51,34 +51,30 @@ class Latent(Datafit):
         coef = params[self.deviations.index]
         return jnp.sum(coef[None, :, None] * self.deviations.array, axis=1)
 
-    def _widened(self, mean: Array, variance: Array) -> Array:
-        return latent_logit(mean, variance) if self.spreads else mean
-
     def logits(self, params: Array) -> Array:
         mean, variance = self.predictor(params), self.variance(params)
         if self.deviations is None:
-            return self._widened(mean, variance)
-        each = self._widened(mean[None] + self.drawn(params), variance[None])
+            return latent_logit(mean, variance)
+        each = mean[None] + self.drawn(params)
+        each = latent_logit(each, variance[None]) if self.spreads else each
         return logsumexp(log_sigmoid(each), axis=0) - logsumexp(log_sigmoid(-each), axis=0)
 
     def row_losses(self, params: Array) -> Array:
         return self.calibration().losses_at(self.logits(params))
 
-    def _hessian_by_columns(self, params: Array) -> Array:
+    def hessian_by_columns(self, params: Array, draws: int) -> Array:
         """By automatic differentiation, a bounded number of columns at a time."""
 
         def column(unit: Array) -> Array:
-            return jax.jvp(jax.grad(self.value), (params,), (unit.reshape(params.shape),))[
-                1
-            ].ravel()
+            direction = unit.reshape(params.shape)
+            return jax.jvp(jax.grad(self.value), (params,), (direction,))[1].ravel()
 
-        draws = 1 if self.deviations is None else len(self.deviations.array)
-        numbers = 8 * draws * self.targets.size * (len(params) if params.ndim == 2 else 1)
-        return map_in_blocks(column, jnp.eye(params.size, dtype=params.dtype), 2**21 // numbers)
+        block = 2**21 // (draws * self.targets.size)
+        return map_in_blocks(column, jnp.eye(params.size, dtype=params.dtype), block)
 
     def hessian(self, params: Array) -> Array:
-        if self.deviations is not None or params.ndim == 2:
-            return self._hessian_by_columns(params)
+        if self.deviations is not None:
+            return self.hessian_by_columns(params, len(self.deviations.array))
 
         def loss(moments: Array) -> Array:
             return jnp.sum(self.weights * latent_loss(moments[0], moments[1], self.targets))
@@ -133,33 +129,3 @@ class Latent(Datafit):
         runaway = jax.vmap(wide_share)(jnp.atleast_2d(params)).max() > 0.5
         probe = self.calibration().probe(params, direction)
         return probe._replace(misfit=jnp.where(runaway, -1, probe.misfit))
-
-
-@pytree
-class LatentSoftmax(Latent):
-    """The multinomial loss, with each pair of classes integrated on its own.
-
-    Softmax gives class k the probability 1 / Σⱼ exp(zⱼ − zₖ). Here each odds exp(zⱼ − zₖ) is that
-    of the binary integral, and the results are normalised. This is exact for two classes, and
-    without errors.
-    """
-
-    def calibration(self) -> Softmax:
-        return Softmax(self.features, self.targets, self.weights, self.offset)
-
-    def logits(self, params: Array) -> Array:
-        classes = len(params)
-        first, second = np.triu_indices(classes, 1)
-        mean, gaps = self.predictor(params), params[first] - params[second]
-        lead = (mean[first] - mean[second])[:, None]
-        if self.deviations is not None:
-            lead += jax.vmap(self.drawn)(gaps)
-        lead = self._widened(lead, jax.vmap(self.variance)(gaps)[:, None])
-        position = np.full((classes, classes), 2 * len(first))
-        position[second, first] = np.arange(len(first))
-        position[first, second] = len(first) + np.arange(len(first))
-        rivals = jnp.concatenate([lead, -lead, jnp.zeros_like(lead[:1])])[position]
-        return logsumexp(jax.nn.log_softmax(-logsumexp(rivals, axis=1), axis=0), axis=1)
-
-    def null_params(self, shares: Array) -> Array:
-        return self.calibration().null_params(shares)

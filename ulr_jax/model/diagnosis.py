@@ -40,6 +40,12 @@ def report(prepared: Prepared, status: AnyArray) -> None:
         warnings.warn(" ".join(findings), ConvergenceWarning, stacklevel=3)
 
 
+@jax.jit
+def _identified(task: Task, counts: AnyArray) -> AnyArray:
+    population = methods.learn(task, counts)
+    return population and population.identified
+
+
 def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str]:
     """Names the columns whose errors leave no signal; raises if one has no error variance."""
     if task.structure.method not in methods.CORRECTIONS:
@@ -55,7 +61,7 @@ def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str
                 f"no row has two readings of {label(column)}, so its error variance is unknown:"
                 " join it as a plain array if it is exact, or as Gaussian(value, sd)"
             )
-    identified = np.asarray(jax.jit(methods.learn)(task, counts).identified)
+    identified = np.asarray(_identified(task, counts))
     columns = ", ".join(map(label, np.flatnonzero(~identified)))
     return [f"The coefficient is held at 0 for {columns}: check the errors' units."] * bool(columns)
 

@@ -16,6 +16,7 @@ from jax import Array, lax
 from ulr_jax.losses.datafit import AutodiffCurvature, Datafit, Moments, Objective
 from ulr_jax.losses.firth import Firth
 from ulr_jax.losses.latent import Latent
+from ulr_jax.losses.latent_softmax import LEAST_POINTS
 from ulr_jax.losses.misclassified import Misclassified
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.frame import spread_fractions
@@ -390,7 +391,10 @@ def _member_cells(task: Task, targets: int | None) -> int:
     if task.structure.direct:
         cells += targets * (4 * size * (columns + 1) + min(rows, 4096) * columns // 4)
     if task.structure.method in methods.CORRECTIONS:
-        cells += 4 * task.features.covariance_size + 8 * rows * (columns + 4 * targets)
+        points = LEAST_POINTS if task.structure.outcome == "softmax" else 8
+        if task.features.deviations is not None:
+            points *= len(task.features.deviations.array)
+        cells += 4 * task.features.covariance_size + 4 * rows * (2 * columns + points * targets)
     return cells
 
 

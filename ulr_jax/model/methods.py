@@ -6,7 +6,8 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.losses.datafit import Datafit
-from ulr_jax.losses.latent import Latent, LatentSoftmax
+from ulr_jax.losses.latent import Latent
+from ulr_jax.losses.latent_softmax import LatentSoftmax, square_root
 from ulr_jax.losses.logistic import Logistic
 from ulr_jax.losses.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
@@ -103,7 +104,9 @@ def is_convex(method: str | None) -> bool:
 
 def learn(task: Any, weights: Array) -> Population | None:
     """What a method learns about the features from rows with these counts. Models keep it."""
-    return fit_population(task.features, weights) if isinstance(task.features, Cells) else None
+    if not isinstance(task.features, Cells):
+        return None
+    return fit_population(task.features, weights, task.limits.tol)
 
 
 def make_datafit(
@@ -120,8 +123,10 @@ def make_datafit(
         mean, spreads, deviations = posterior(features, learned)
         features = DenseMatrix(mean)
         if method != "calibration" and (spreads or deviations is not None):
-            kind = LatentSoftmax if softmax else Latent
-            return kind(features, targets, weights, offset, spreads, deviations)
+            fields = (features, targets, weights, offset, spreads, deviations)
+            if softmax:
+                return LatentSoftmax(*fields, tuple(map(square_root, spreads)))
+            return Latent(*fields)
     return (Softmax if softmax else Logistic)(features, targets, weights, offset)
 
 

@@ -11,7 +11,7 @@ from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.solvers.problem import Solution
 from ulr_jax.tracing import map_in_blocks, matmul
 from ulr_jax.uncertainty.cells import Cells
-from ulr_jax.uncertainty.conditioning import embed
+from ulr_jax.uncertainty.conditioning import correlation_root, embed
 from ulr_jax.uncertainty.posterior import Population, error_sd, posterior
 
 LEVELS = np.array([0.0, 0.5, 1.0, 1.5, 2.0])
@@ -49,8 +49,7 @@ def solve(
     key = jax.random.key(0) if key is None else key
     root = None
     if cells.correlations:
-        root = jnp.linalg.cholesky(embed(cells.correlations, errors.columns, sd.dtype).T)
-        root = jnp.moveaxis(root, 0, -1)
+        root = correlation_root(embed(cells.correlations, errors.columns, sd.dtype))
 
     def fit_noisier(job: tuple[Array, Array]) -> Solution:
         noise = jax.random.normal(jax.random.fold_in(key, job[0]), (len(at), rows), sd.dtype)

@@ -193,6 +193,18 @@ def embed(correlations: Any, columns: tuple[int, ...], dtype: Any) -> Array:
     for block in correlations:
         at = np.array([columns.index(column) for column in block.columns])
         whole = whole.at[np.ix_(at, at)].set(block.array)
-    # The margin keeps perfectly correlated errors invertible.
-    margin = jnp.finfo(dtype).eps ** 0.6
-    return (1 - margin) * whole + margin * identity(len(columns), dtype)
+    return _invertible(whole)
+
+
+def _invertible(correlations: Array) -> Array:
+    """With a unit diagonal, and just short of any perfect correlation."""
+    eye = identity(len(correlations), correlations.dtype)
+    return jnp.where(eye > 0, 1, (1 - jnp.finfo(eye.dtype).eps ** 0.6) * correlations)
+
+
+def correlation_root(covariances: Array) -> Array:
+    """The lower Cholesky factors of the correlations in (k, k, ·) covariances."""
+    variance = diagonal(covariances)
+    unit = lax.rsqrt(jnp.where(variance > 1e-20, variance, 1))
+    correlations = _invertible(covariances * unit[:, None] * unit[None])
+    return jnp.moveaxis(jnp.linalg.cholesky(correlations.T), 0, -1)

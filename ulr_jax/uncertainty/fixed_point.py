@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from ulr_jax.tracing import matmul, select
+from ulr_jax.tracing import AnyArray, matmul, select
 
 _MEMORY = 8
 _MAX_STEPS = 1000
@@ -31,14 +31,15 @@ class _State(NamedTuple):
     steps: Array
 
 
-def _iterate(residual_at: Residual, start: Array) -> tuple[Array, Array]:
+def _iterate(residual_at: Residual, start: Array, goal: AnyArray = 0.0) -> tuple[Array, Array]:
     """The limit of x ← x + residual, and whether it was reached. Residuals come with a size."""
     eps = jnp.finfo(start.dtype).eps
+    goal = jnp.clip(goal, eps**1.5, 1e-5)
     slots = jnp.arange(_MEMORY)[:, None]
 
     def unfinished(state: _State) -> Array:
         stuck = (state.idle >= _PATIENCE) & (state.size < _NEGLIGIBLE)
-        return (state.size > eps**1.5) & ~stuck & (state.steps < _MAX_STEPS)
+        return (state.size > goal) & ~stuck & (state.steps < _MAX_STEPS)
 
     def advance(state: _State) -> _State:
         residual, size = residual_at(state.trial)
@@ -78,11 +79,11 @@ def _iterate(residual_at: Residual, start: Array) -> tuple[Array, Array]:
     large = jnp.full((), jnp.inf, start.dtype)
     state = _State(start, start, start, large, history, history, zero, large, zero, zero)
     state = lax.while_loop(unfinished, advance, state)
-    return state.image, state.size < _NEGLIGIBLE
+    return state.image, state.size <= jnp.maximum(goal, _NEGLIGIBLE)
 
 
 def fixed_point(
-    update: Callable[[Any, Any], tuple[Any, Array]], start: Any, data: Any
+    update: Callable[[Any, Any], tuple[Any, Array]], start: Any, data: Any, goal: AnyArray
 ) -> tuple[Any, Array]:
     """Iterates `update` to its limit, which is differentiable by `data`.
 
@@ -91,6 +92,7 @@ def fixed_point(
             residual that is zero at the limit and of order one far from it.
         start: A pytree of parameters, each of order one.
         data: Everything else that `update` depends on.
+        goal: The mean square at which to stop.
 
     Returns:
         The limit, and whether it was reached.
@@ -101,8 +103,8 @@ def fixed_point(
         image, size = update(unravel(point), data)
         return ravel_pytree(image)[0] - point, size
 
-    constant = lax.stop_gradient(data)
-    limit, reached = _iterate(lambda point: residual_at(point, constant), flat)
+    constant, goal = lax.stop_gradient((data, goal))
+    limit, reached = _iterate(lambda point: residual_at(point, constant), flat, goal)
     limit = lax.custom_root(
         lambda point: residual_at(point, data)[0],
         limit,

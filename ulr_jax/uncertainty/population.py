@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from ulr_jax.tracing import matmul
+from ulr_jax.tracing import AnyArray, matmul
 from ulr_jax.uncertainty.cells import FAR, Cells, columns_of
 from ulr_jax.uncertainty.conditioning import Evidence, condition, map_blocks
 from ulr_jax.uncertainty.fixed_point import fixed_point
@@ -46,7 +46,8 @@ class _Data(NamedTuple):
 
 def _mean(values: Array, weights: Array) -> Array:
     weights = jnp.broadcast_to(weights, values.shape)
-    return (weights * values).sum(axis=1) / jnp.maximum(weights.sum(axis=1), 1e-30)
+    total = weights.sum(axis=1)
+    return (weights * values).sum(axis=1) / jnp.where(total > 1e-15, total, 1)
 
 
 def _spread(values: Array, sd: Array, shares: Array) -> tuple[Array, Array, Array]:
@@ -57,7 +58,7 @@ def _spread(values: Array, sd: Array, shares: Array) -> tuple[Array, Array, Arra
     noise = sd * sd
 
     def reweigh(variance: Array, _: None) -> tuple[Array, Array]:
-        weights = shares[None] / (1 + noise / variance[:, None])
+        weights = shares[None] * jnp.square(1 / (1 + noise / variance[:, None]))
         mean = _mean(values, weights)
         return _mean(jnp.square(values - mean[:, None]), weights) + _LEAST_VARIANCE, mean
 
@@ -83,6 +84,21 @@ def _identified(cells: Cells, shares: Array, noisy: tuple[int, ...], has_signal:
             apart | (counted & (low == high)).any(axis=1)
         )
     return identified
+
+
+def _by_moments(evidence: Evidence, design: Array, weights: Array) -> _Regression:
+    """A start: the standardised readings' moments, less those of their errors."""
+    noise = jnp.square(evidence.sd)
+    trust = jnp.broadcast_to(1 / (1 + noise), evidence.values.shape)
+    weighted = trust * weights[None]
+    values, pairs = evidence.values * weighted, matmul(weighted, trust.T) + 1e-6
+    moments = matmul(values, (evidence.values * trust).T)
+    moments -= jnp.diag(jnp.sum(weighted * (trust * noise), axis=1))
+    slopes = matmul(values, design.T) / (weighted.sum(axis=1, keepdims=True) + 1e-6)
+    levels, axes = jnp.linalg.eigh(moments / pairs - matmul(slopes, slopes.T))
+    # A negative variance shows how rough the moments are.
+    levels = jnp.maximum(levels, jnp.clip(-levels.min(), 0.01, 0.2))
+    return _Regression(slopes, jnp.linalg.cholesky(matmul(axes * levels[None], axes.T)))
 
 
 def _improve(fit: _Regression, data: _Data) -> tuple[_Regression, Array]:
@@ -127,8 +143,11 @@ def _transforms(cells: Cells, shares: Array, total: Array) -> Transform:
     return lax.map(lambda column: fit_transform(*column, shares, total), columns)
 
 
-def fit_population(cells: Cells, counts: Array) -> Population:
-    """The population behind rows with these counts, differentiable by them and by the cells."""
+def fit_population(cells: Cells, counts: Array, tol: AnyArray = 0.0) -> Population:
+    """The population behind rows with these counts, differentiable by them and by the cells.
+
+    `tol` is that of `fit`; 0 goes to the limit of the precision.
+    """
     cells, dtype = jax.tree.map(jnp.asarray, cells), counts.dtype
     shares = counts / jnp.where(counts.sum() > 0, counts.sum(), 1)
     # Weights that were scaled to a small sum still stand for their rows.
@@ -158,10 +177,9 @@ def fit_population(cells: Cells, counts: Array) -> Population:
         design = jnp.pad(matmul(whiten, centred), ((0, 1), (0, 0)), constant_values=1)
         prior_design = jnp.pad(matmul(whiten * variance[None], whiten.T), (0, 1))
         blocks = row_blocks(cells, evidence).split((design, evidence, weights))
-        start = _Regression(
-            jnp.zeros((len(noisy), len(design)), dtype), jnp.eye(len(noisy), dtype=dtype)
-        )
-        fit, converged = fixed_point(_improve, start, _Data(blocks, prior_share, prior_design))
+        start = _by_moments(*lax.stop_gradient((evidence, design, weights)))
+        data = _Data(blocks, prior_share, prior_design)
+        fit, converged = fixed_point(_improve, start, data, tol * tol / 10)
         lower = unit[:, None] * jnp.concatenate([fit.slopes[:, :-1], jnp.tril(fit.root)], axis=1)
         root = jnp.concatenate([jnp.pad(root, ((0, 0), (0, len(noisy)))), lower])
         mean = jnp.concatenate([mean, centre + unit * fit.slopes[:, -1]])
@@ -190,6 +208,6 @@ def _standardise(evidence: Evidence, shares: Array) -> tuple[Evidence, Array, Ar
     unit = jnp.sqrt(variance)
     if ends is not None:
         ends = (ends - centre[None, first:, None]) / unit[None, first:, None]
-    sd = jnp.minimum(evidence.sd / unit[:, None], FAR)
+    sd = jnp.minimum(sd / unit[:, None], FAR)
     values = (values - centre[:, None]) / unit[:, None]
     return Evidence(values, sd, coupling, ends), centre, unit, has_signal
