@@ -142,10 +142,10 @@ def activity():
         yield f"AUC, {case}", np.mean(scores)
 
 
-def similarity(residue=0, **options):
+def similarity():
     labels, words = cora()
-    queries = labels.index[labels.index % 10 == residue]
-    found = apps.row_similarity.similar(words, link="node", entity="word", rows=queries, **options)
+    queries = labels.index[labels.index % 10 == 0]
+    found = apps.row_similarity.similar(words, link="node", entity="word", rows=queries)
     own, other = (labels[found.index.get_level_values(side)].to_numpy() for side in (0, 1))
     yield "share of the ten best with the row's label", np.sum(own == other) / (10 * len(queries))
 

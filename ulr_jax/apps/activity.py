@@ -68,7 +68,8 @@ def rank(
     own = sp.csr_array((len(entities), 0)) if attributes is None else _encode(attributes, entities)
     once = graph.smooth(own)
     smoothed = graph.smooth(once, known)
-    steps = step_features(links.matrix, is_active) * (1 if attributes is None else _STEP_SCALE)
+    steps = np.column_stack([step_features(links.matrix, is_active), graph.around(is_active)])
+    steps *= 1 if attributes is None else _STEP_SCALE
     X = sp.hstack([smoothed, sp.csr_array(steps[known])], format="csr", dtype=np.float32)
     coef, intercept = fit_ridge(X, is_active[known], C)
     # Smoothing is linear, so one column of scores can take the place of all the attributes.
@@ -113,12 +114,17 @@ class _Smoother:
         scale = 1 / np.sqrt(matrix.sum(axis=0) + 1)
         self.gather = scale_rows(matrix.T, scale).T.tocsr()
         self.spread = scale_rows(self.gather, share).T.tocsr()
+        self.loops = scale**2
         self.own = sp.diags_array(scale**2 * (1 - matrix.T @ share)).tocsr()
 
     def smooth(self, values: Any, rows: Any = slice(None)) -> Any:
         spread = self.spread[rows]
         used = np.unique(spread.indices)
         return spread[:, used] @ (self.gather[used] @ values) + self.own[rows] @ values
+
+    def around(self, flags: np.ndarray) -> np.ndarray:
+        """The weight of each entity's flagged neighbours, without its own flag."""
+        return self.smooth(flags.astype(float)) - self.loops * flags
 
 
 def _check_attributes(attributes: Any, entities: pd.Index) -> None:

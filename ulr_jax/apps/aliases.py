@@ -132,5 +132,6 @@ def fit(
             f" not; of {len(same)} pairs with known identities, {same.sum()} are aliases"
         )
     X = pd.concat(names.features(a, b))
-    coef, intercept = fit_ridge(X.to_numpy(), same, C, standardize=True)
-    return AliasDetector(pd.Series(coef, X.columns, name="coef"), intercept, link, entity)
+    spread = X.std(ddof=0).where(X.max() > X.min(), np.inf).to_numpy(np.float32)
+    coef, intercept = fit_ridge(X.to_numpy() / spread, same, C)
+    return AliasDetector(pd.Series(coef / spread, X.columns, name="coef"), intercept, link, entity)

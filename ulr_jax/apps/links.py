@@ -97,12 +97,6 @@ def scale_rows(matrix: Any, factors: np.ndarray) -> Any:
     return (sp.diags_array(factors.astype(np.float32)) @ matrix).tocsr()
 
 
-def unit_rows(matrix: Any) -> Any:
-    """Each row of a sparse matrix at length 1, or left at 0."""
-    lengths = np.sqrt(matrix.multiply(matrix).sum(axis=1))
-    return scale_rows(matrix, 1 / np.where(lengths > 0, lengths, 1))
-
-
 def joint_counts(matrix: Any, link_weights: np.ndarray | None = None) -> Any:
     """(entities, entities): the links that two different entities share. Never dense."""
     weighted = matrix if link_weights is None else scale_rows(matrix, link_weights)

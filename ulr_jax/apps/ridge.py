@@ -11,6 +11,8 @@ from ulr_jax.model.fit import fit
 
 RANKING_TOLERANCE = 3e-3
 _DENSE_CELLS = 2**20
+# All problems up to this shape share one compiled program.
+_SMALL = (4096, 64)
 
 
 def strength(C: float, total_weight: float) -> float:
@@ -27,24 +29,26 @@ def padded_size(count: int) -> int:
 
 
 def fit_ridge(
-    X: Any, y: np.ndarray, C: float, weights: np.ndarray | None = None, standardize: bool = False
+    X: Any, y: np.ndarray, C: float, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, float]:
     """The coefficients and intercept of one model, on a dense or CSR matrix."""
     rows, columns = X.shape
     weights = np.ones(rows) if weights is None else weights
-    # Padding repeats real rows, without weight.
-    taken = np.arange(padded_size(rows)) % rows
     if sp.issparse(X) and rows * columns <= max(_DENSE_CELLS, 8 * X.nnz):
         X = X.toarray()
+    height = padded_size(rows)
+    if rows <= _SMALL[0] and columns <= _SMALL[1]:
+        height, X = _SMALL[0], np.pad(X, ((0, 0), (0, _SMALL[1] - columns)))
+    # Padding repeats real rows, without weight.
+    taken = np.arange(height) % rows
     model = fit(
         X[taken],
         y[taken].astype(bool),
         l2=strength(C, weights.sum()),
-        weights=np.pad(weights.astype(float), (0, len(taken) - rows)),
-        standardize=standardize,
+        weights=np.pad(weights.astype(float), (0, height - rows)),
         tol=1e-3,
     )
-    return np.asarray(model.coef, float), float(model.intercept)
+    return np.asarray(model.coef, float)[:columns], float(model.intercept)
 
 
 def equal_blocks(count: int, most: int) -> Iterator[np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ulr_jax.apps.links import best, locate, read_links, unit_rows
+from ulr_jax.apps.links import best, locate, read_links, scale_rows
 from ulr_jax.apps.ridge import RANKING_TOLERANCE, padded_size, strength
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model.fit import fit
@@ -26,7 +26,7 @@ def similar(
     entity: Hashable,
     k: int = 10,
     rows: Any = None,
-    C: float = 1.0,
+    C: float = 0.1,
 ) -> pd.Series:
     """The `k` rows most like each row, among those that share an entity with it.
 
@@ -48,7 +48,8 @@ def similar(
     if len(links.ids) < 2:
         raise ValueError("row similarity needs at least two rows")
     queries = np.arange(len(links.ids)) if rows is None else pd.unique(locate(links.ids, rows))
-    matrix = unit_rows(links.matrix)
+    # Half way to unit length: long rows neither win by their length nor lose by it.
+    matrix = scale_rows(links.matrix, links.matrix.sum(axis=1) ** -0.25)
     holders, average = matrix.T.tocsr(), matrix.mean(axis=0)
     coef, found = np.zeros(matrix.shape[1], np.float32), {}
     for row, columns, effects in _models(matrix, queries, C):
@@ -59,9 +60,9 @@ def similar(
         order = best(scores, k)
         found[row] = others[order], scores[order]
         coef[columns] = 0
-    matches = np.concatenate([np.zeros(0, int), *(found[row][0] for row in queries)])
-    scores = np.concatenate([np.zeros(0), *(found[row][1] for row in queries)])
-    owners = np.repeat(queries, [len(found[row][0]) for row in queries])
+    matches = np.concatenate([np.zeros(0, int), *(found[row][0] for row in queries.tolist())])
+    scores = np.concatenate([np.zeros(0), *(found[row][1] for row in queries.tolist())])
+    owners = np.repeat(queries, [len(found[row][0]) for row in queries.tolist()])
     names = [links.ids[owners], links.ids[matches].rename("similar")]
     return pd.Series(scores, pd.MultiIndex.from_arrays(names), name="score")
 

@@ -1,0 +1,29 @@
+"""The figures that each application must reach on real data."""
+
+import pytest
+
+from bench import apps_quality
+
+
+@pytest.mark.parametrize(
+    ("name", "floors"),
+    [
+        ("deletion", [0.65]),
+        ("completion", [0.185]),
+        ("friends", [0.865, 0.12]),
+        ("aliases", [0.895]),
+        ("activity", [0.97]),
+        ("similarity", [0.55]),
+        ("video", [0.999, 0.9]),
+    ],
+)
+def test_quality(data_folder, name, floors):
+    if name == "aliases":
+        pytest.importorskip("rapidfuzz")
+    for floor, (figure, value) in zip(floors, getattr(apps_quality, name)(), strict=False):
+        assert value >= floor, figure
+
+
+def test_the_adaptive_quiz_beats_the_commonest_questions(data_folder):
+    (_, adaptive), (_, fixed), *_ = apps_quality.quiz()
+    assert adaptive < fixed
