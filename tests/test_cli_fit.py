@@ -64,6 +64,7 @@ def test_fit_and_predict_agree_with_statsmodels(data, run):
     new = data[["arm", "id", "x"]].rename(columns=str.upper)
     new.to_csv("new.csv", sep=";", decimal=",", index=False)
     result = pd.read_csv(io.StringIO(run("predict m.ulr new.csv --keep id")), dtype={"ID": str})
+    assert result["row"].tolist() == list(range(2, 122))
     assert result["ID"].tolist() == data["id"].tolist()
     assert_allclose(result.probability, reference.predict(), atol=1e-4)
     assert result.prediction.tolist() == np.where(reference.predict() > 0.5, "yes", "no").tolist()
@@ -83,7 +84,7 @@ def test_text_classes_stay_text(data, run):
     run("predict m.ulr data.csv -o p.csv")
     result, X = pd.read_csv("p.csv"), design(data)[0]
     reference = LogisticRegression(C=np.inf, tol=1e-8).fit(X, codes)
-    assert_allclose(result.iloc[:, 1:], reference.predict_proba(X), atol=1e-3)
+    assert_allclose(result.iloc[:, 2:], reference.predict_proba(X), atol=1e-3)
     assert set(result.prediction) == {"'=A1", *classes[1:]}
 
 

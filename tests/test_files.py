@@ -98,6 +98,7 @@ def test_a_workbook_with_notes_and_several_tables(tmp_path):
     [
         ("", "the file is empty"),
         (HEADER, "no rows below the header"),
+        ("+1 1:0.5 3:1 \n", "looks like LIBSVM"),
         ("1,2\n3,4\n", "row 1 holds numbers"),
         ("a,a\n1,2\n", r"\(row 1\) names two columns 'a'"),
         ("a,b\n1,2\n\n1,2,3\n", "row 4 has a value in column 3"),
@@ -110,7 +111,7 @@ def test_a_workbook_with_notes_and_several_tables(tmp_path):
         ("a,b\n1,2\n".encode("utf-16"), "set the encoding option"),
         ("a,b\n" + "1,2\n" * 1500 + "1,2\0\0\n", "NUL"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_table_is_named_with_place_and_cause(tmp_path, text, message):
     with pytest.raises(files.FileError, match=f"data.csv: .*{message}"):
@@ -123,6 +124,8 @@ def test_options_settle_what_the_file_does_not(tmp_path):
         table = files.read_table(path, decimal=decimal, encoding="cp1252", text=["É"])
         assert (float(table["a"].item()), table["é"].item()) == (value, "007")
     assert files.read_table(write(tmp_path, "400,y\n3,4\n"), header=1).columns[0] == "400"
+    aligned = files.read_table(write(tmp_path, "  a    b\n1.5   20\n 10    3\n"), separator=" ")
+    assert aligned.to_dict("list") == {"a": [1.5, 10], "b": [20, 3]}
 
 
 def test_none_is_a_category_and_notes_above_a_narrow_table_are_passed_over(tmp_path):

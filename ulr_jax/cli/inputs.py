@@ -119,7 +119,8 @@ def _table_data(path: str, arguments: Namespace, uncertainty: dict[str, Any]) ->
 def headline(name: str, data: Data) -> str:
     """The size of a data set, and which class is which."""
     label = data.columns.label
-    line = f"{name}: {data.X.shape[0]:,} observations, {data.X.shape[1]:,} features"
+    rows, width = data.X.shape
+    line = f"{name}: {rows:,} observations, {width:,} feature{'s' * (width != 1)}"
     if label is None:
         return line
     if label.num_classes:

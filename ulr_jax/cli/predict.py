@@ -53,8 +53,11 @@ def _read(
         names = [name for name in (columns.subject, *(arguments.keep or ())) if name]
         read = {source for feature in columns.inputs for source in feature.sources}
         table = inputs.read_table(arguments.data, arguments, set(names) - read)
-        kept = (columns.column(table, name) for name in names)
-        return columns.features(table), {str(column.name): column.to_numpy() for column in kept}
+        # Empty rows are passed over, so each prediction says which row it is for.
+        kept = {} if columns.subject else {"row": table.index.to_numpy()}
+        for column in (columns.column(table, name) for name in names):
+            kept[str(column.name)] = column.to_numpy()
+        return columns.features(table), kept
     if columns.inputs or arguments.keep:
         raise ValueError("has no named columns, which the model or --keep needs")
     if format == "matrix-market":

@@ -18,6 +18,7 @@ from ulr_jax.frames.cells import fold
 
 # Not pandas' list, which has "None": that is often a category.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
+_LIBSVM_LINE = re.compile(r"[-+]?\d+(\.\d+)?( \d+:\S+)+\s*$")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -89,6 +90,8 @@ def _read_delimited(
         lines = list(itertools.islice(stream, layout.SAMPLE_ROWS + max(header or 0, 0)))
         if any("\0" in line for line in lines):
             raise ValueError("holds NUL characters. If it is UTF-16, set the encoding option")
+        if lines and _LIBSVM_LINE.match(lines[0]):
+            raise ValueError("looks like LIBSVM: name it .libsvm, or set the format option")
         separator = separator or layout.find_separator(lines)
         rows = layout.split(lines, separator)
         at = _header_position(rows, header)

@@ -11,7 +11,7 @@ from ulr_jax.files.errors import blaming
 from ulr_jax.files.formats import opener, table_format
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_SIGNED_NUMBER = re.compile(r"[-+]\d*\.?\d+([eE][-+]?\d+)?")
+_SIGNED_NUMBER = re.compile(r"[-+](\d*\.)?\d+([eE][-+]?\d+)?")
 
 
 def write_table(path: AnyPath, table: pd.DataFrame) -> None:

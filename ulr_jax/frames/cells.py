@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 LIMIT = re.compile(rf"^\s*([<>≤≥])=?\s*({_NUMBER})\s*$")
 PLUS_MINUS = re.compile(rf"^\s*({_NUMBER})\s*(?:±|\+/-)\s*({_NUMBER})\s*$")
 

@@ -71,7 +71,8 @@ def describe(
         ['x', 'sex=m']
     """
     formulas = tuple((define or {}).items())
-    frame, taken = with_formulas(frame, formulas)
+    given = frame
+    frame, taken = with_formulas(given, formulas)
     if frame.empty:
         raise ValueError("the table is empty")
     exact_levels = {cells.find(frame, name) for name in _listed(categorical)}
@@ -106,7 +107,7 @@ def describe(
         raise ValueError(f"two features have the same name, among {cells.listing(columns.names)}")
     if label is None:
         return columns
-    outcome = read_label(columns.column(frame, label), positive, label in exact_levels)
+    outcome = read_label(columns.column(given, label), positive, label in exact_levels)
     return dataclasses.replace(columns, label=outcome)
 
 
@@ -158,7 +159,7 @@ def _default_names(frame: pd.DataFrame, declared: dict[str, Feature], taken: set
     """The free columns and the declared features, in the table's order."""
     owner = {source: feature.name for feature in declared.values() for source in feature.sources}
     free = [name for name in frame.columns if name not in taken and name not in owner]
-    by_fold = {cells.fold(name): name for name in free}
+    by_fold = {cells.fold(name): name for name in (*free, *declared)}
     for name in free:
         match = _ERROR_NAME.fullmatch(cells.fold(name))
         if match and (value := by_fold.get(match[1] or match[2])):

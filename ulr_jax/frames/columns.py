@@ -149,15 +149,20 @@ class _Observations:
 
     def __init__(self, frame: pd.DataFrame, subject: str | None) -> None:
         self.frame, self.subject, self.codes = frame, subject, None
+        # Spares a wide table with a respelled header one search for each column.
+        self._spellings: dict[str, list[str]] = {}
+        for name in frame.columns:
+            self._spellings.setdefault(cells.fold(name), []).append(name)
         if subject is not None:
             column = self.every(subject)
             cells.refuse(column, column.isna(), "names no subject")
-            self.codes = pd.factorize(column)[0]
+            self.subjects, self.codes = column, pd.factorize(column)[0]
 
     def every(self, source: str | float) -> pd.Series:
         if not isinstance(source, str):
             return pd.Series(source, self.frame.index, name="error")
-        return self.frame[cells.find(self.frame, source)]
+        found = self._spellings.get(cells.fold(source), [])
+        return self.frame[found[0] if len(found) == 1 else cells.find(self.frame, source)]
 
     def single(self, source: str | float) -> pd.Series:
         """One value for each observation. A subject may give it in one row, or alike in several."""
@@ -176,9 +181,7 @@ class _Observations:
         wide = np.column_stack([cells.numbers(self.every(source)) for source in sources])
         if self.codes is None:
             return wide
-        turn = pd.Series(self.codes).groupby(self.codes).cumcount().to_numpy()
-        long = np.full((self.codes.max() + 1, turn.max() + 1, len(sources)), np.nan)
-        long[self.codes, turn] = wide
+        long = np.asarray(ulr.Replicates.from_long(self.subjects, wide)[0].readings)
         return long.reshape(len(long), -1)
 
 
@@ -196,7 +199,7 @@ def _read(feature: Feature, table: _Observations) -> tuple[np.ndarray, ...]:
         return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
     values = cells.numbers(first)
     if feature.kind == "exact":
-        cause = "is in an exact column: fill it, drop the row, or fit with missing cells allowed"
+        cause = "is in an exact column: fill it, drop the row, or fit with the allow-missing option"
         cells.refuse(first, np.isnan(values), cause)
         return (values,)
     if feature.kind == "incomplete":
