@@ -1,5 +1,7 @@
 """Fits to uncertain features: known answers, references, transformations and failures."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -148,8 +150,8 @@ def test_folds_learn_from_their_training_rows_alone():
     options = {"fold_ids": ids, "l1": [1.0, 0.0], "standardize": True}
     cv = ulr.cross_validate(KEY, ulr.Gaussian(VALUES, SD), Y, **options)
     wild = ulr.Gaussian(changed(VALUES, 0, 1e6 * VALUES[0]), SD)
-    with np.testing.suppress_warnings() as suppressed:
-        suppressed.filter(ulr.ConvergenceWarning)  # From the fold that trains on that row.
+    # The fold that trains on that row may not converge.
+    with warnings.catch_warnings(action="ignore", category=ulr.ConvergenceWarning):
         spoiled = ulr.cross_validate(KEY, wild, Y, **options)
     assert not cv.coef[0].any()
     np.testing.assert_allclose(cv.coef[1, 0, 0], fit(weights=1.0 * ids).coef, rtol=1e-3)

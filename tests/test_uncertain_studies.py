@@ -29,6 +29,16 @@ def test_limits_and_rounding_leave_little_bias(name, hiding):
     assert abs(bias) < (0.05 if name == "normal" else 0.10)
 
 
+def test_a_model_of_intervals_predicts_from_exact_and_missing_readings():
+    X, y, _ = figures.hidden_column(0, figures.POPULATIONS["lognormal, σ 1"], "lower limit")
+    model = ulr.fit(X, y)
+    logits = ulr.predict_logit(model, ulr.Gaussian([[0.1, 1], [5, 0], [np.nan, 0]], 0))
+    expected = np.array([[0.1, 1], [5, 0]]) @ model.coef + model.intercept
+    np.testing.assert_allclose(logits[:2], expected, atol=1e-4)
+    typical = abs(X.parts[1].value[:, 0]) < 0.2
+    assert expit(logits[2]) == pytest.approx(y[typical].mean(), abs=0.03)
+
+
 @pytest.fixture(scope="module")
 def study():
     """A true slope of 1.5, an exact column without effect correlated 0.7 with it, and noise."""

@@ -62,7 +62,7 @@ def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str
                 " join it as a plain array if it is exact, or as Gaussian(value, sd)"
             )
     identified = np.asarray(_identified(task, counts))
-    columns = ", ".join(map(label, np.flatnonzero(~identified)))
+    columns = ", ".join(map(label, np.flatnonzero(~identified).tolist()))
     return [f"The coefficient is held at 0 for {columns}: check the errors' units."] * bool(columns)
 
 

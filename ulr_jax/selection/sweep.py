@@ -98,7 +98,7 @@ def sweep(
         raise ValueError("firth=True does not go with the methods 'latent' and 'simex'")
     kept = len(design.methods) * len(w) * plan.folds * (5 + details * task.shape[1])
     fold_fits.require_room(task, plan.folds, plan.repeats, kept)
-    fields = dict.fromkeys(("coef", "intercept"))
+    fields: dict[str, Any] = dict.fromkeys(("coef", "intercept"))
     fields |= _sweep(task, plan, w, first_repeat, design, uneven)
     report(prepared, fields["status"])
     return SweepResult(**fields, w=w, l1=task.l1, l2=task.l2, methods=design.methods)
@@ -214,7 +214,7 @@ def _sweep(
             del results["logits"]
             return starts, results
 
-        def one_stage(starts: Start | None, stage: tuple[Array, Array, Array]) -> tuple[Any, Any]:
+        def one_stage(starts: Start | None, stage: tuple[Any, Any, Any]) -> tuple[Any, Any]:
             return fit_stage(perturb(task, estimates[stage[0]], *stage[1:], multipliers), starts)
 
         def corrected(name: str, w: Array) -> Any:

@@ -140,7 +140,7 @@ def _transforms(cells: Cells, shares: Array, total: Array) -> Transform:
     if cells.ends is None:
         return Transform(*[jnp.zeros(0, shares.dtype)] * 3)
     columns = (cells.values.T[cells.ends.index], cells.ends.array.swapaxes(0, 1))
-    return lax.map(lambda column: fit_transform(*column, shares, total), columns)
+    return lax.map(lambda column: fit_transform(column[0], column[1], shares, total), columns)
 
 
 def fit_population(cells: Cells, counts: Array, tol: AnyArray = 0.0) -> Population:

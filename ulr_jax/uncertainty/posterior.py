@@ -80,8 +80,8 @@ def gather_evidence(
         if column not in columns_of(cells.ends):
             half = 3**0.5 * _take(sd, [column]).array if sd and column in errors else 0
             value = values[column][None]
-            ends = jnp.clip(jnp.stack([value - half, value + half]), -FAR, FAR)
-            intervals.append(Block(ends, (column,)))
+            span = jnp.clip(jnp.stack([value - half, value + half]), -FAR, FAR)
+            intervals.append(Block(span, (column,)))
     ends = merge(intervals)
     bounded = columns_of(ends)
     readings = [column for column in errors if column not in bounded]

@@ -165,9 +165,10 @@ def _minimise(data: tuple[Array, ...]) -> Array:
         return params, least, step, jnp.abs(step).max(), steps + 1
 
     zero, large = jnp.zeros(3, dtype), jnp.full((), jnp.inf, dtype)
+    start: tuple[Array, ...] = (zero, large, zero, large, jnp.int32(0))
     params, _, step, _, _ = lax.while_loop(
         lambda state: (state[3] > eps**0.5) & (state[4] < 100),
         advance,
-        (zero, large, zero, large, jnp.int32(0)),
+        start,
     )
     return params + step
