@@ -86,7 +86,10 @@ def sweeps(
     if len(grid) < count:
         raise ValueError(f"{count} sweeps need as many axes, got {len(grid)}")
     for at, (name, result) in enumerate(results.items()):
-        sweep(result, grid[at], **(options | {"legend": at == columns - 1}))
+        own: dict[str, Any] = options | {
+            "legend": options.get("legend", True) and at == columns - 1
+        }
+        sweep(result, grid[at], **own)
         grid[at].set_title(style.literal(name))
         if axes is None and at % columns:
             grid[at].set_ylabel("")

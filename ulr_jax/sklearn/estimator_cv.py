@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from ulr_jax.model.model import Model
@@ -136,7 +135,7 @@ class LogisticRegressionCV(Classifier):
         Cs = self.Cs
         if isinstance(Cs, int | np.integer):
             Cs = np.logspace(-4, 4, int(check_range("Cs", Cs, 1, 10_000)))
-        ratios = [None] if self.l1_ratios is None else self.l1_ratios
+        ratios: Any = [None] if self.l1_ratios is None else self.l1_ratios
         for name, values in (("Cs", Cs), ("l1_ratios", ratios)):
             if np.ndim(values) != 1 or not len(values):
                 raise ValueError(f"{name} must list at least one number, got {values!r}")
@@ -170,9 +169,8 @@ class LogisticRegressionCV(Classifier):
         if weights is not None and not weights.any():
             return np.nan
         if self.scoring not in (None, "accuracy", "neg_log_loss"):
-            weighted = {} if weights is None else {"sample_weight": weights}
-            labels = candidate.classes_[codes]
-            return get_scorer(self.scoring)(candidate, features, labels, **weighted)
+            scorer = scorer_with_errors(self.scoring)
+            return scorer(candidate, features, candidate.classes_[codes], sample_weight=weights)
         # scikit-learn's scorers take longer than a small fit, and need every class in each fold.
         log_probability = log_probabilities(candidate._logits(features))
         if self.scoring == "neg_log_loss":
@@ -203,8 +201,8 @@ class LogisticRegressionCV(Classifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None) -> float:
         """The score that `scoring` names."""
-        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return scorer_with_errors(self.scoring or "accuracy")(self, X, y, X_sd=X_sd, **weighted)
+        scorer = scorer_with_errors(self.scoring or "accuracy")
+        return scorer(self, X, y, X_sd=X_sd, sample_weight=sample_weight)
 
 
 def _average(models: list[Model]) -> Model:

@@ -24,8 +24,12 @@ class ScorerWithErrors:
     def __init__(self, scorer: Any) -> None:
         self.scorer = scorer
 
-    def __call__(self, estimator: Any, X: Any, y: Any, *, X_sd: Any = None, **params: Any) -> float:
-        return float(self.scorer(_WithErrors(estimator, X_sd), X, y, **params))
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, *, X_sd: Any = None, sample_weight: Any = None
+    ) -> float:
+        bound = estimator if X_sd is None else _WithErrors(estimator, X_sd)
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(self.scorer(bound, X, y, **weighted))
 
     def __repr__(self) -> str:
         return f"scorer_with_errors({self.scorer!r})"
@@ -49,8 +53,7 @@ class _WithErrors(ClassifierMixin, BaseEstimator):
         return self.estimator.classes_
 
     def _call(self, method: str, X: Any) -> np.ndarray:
-        errors = {} if self.X_sd is None else {"X_sd": self.X_sd}
-        return getattr(self.estimator, method)(X, **errors)
+        return getattr(self.estimator, method)(X, X_sd=self.X_sd)
 
     def predict(self, X: Any) -> np.ndarray:
         return self._call("predict", X)
