@@ -28,6 +28,15 @@ def test_exact_readings_give_the_plain_errors():
     assert "plain_se" in str(result)
 
 
+def test_a_column_without_signal_is_named():
+    x, y = table()
+    X = ulr.Gaussian(x, 5.0, names=["dose"])
+    with pytest.warns(ulr.ConvergenceWarning):
+        result = ulr.summary(ulr.fit(X, y), X, y, plain=False)
+    assert np.isnan(result.se).all()
+    assert "no signal in dose" in str(result)
+
+
 @pytest.fixture(scope="module")
 def study():
     """So few second readings that the error variance is much of the slope's uncertainty."""

@@ -173,7 +173,7 @@ def bootstrap(
     return Bootstrap(assemble(prepared, fields, (draws,)))
 
 
-def draw_seeds(key: Array, draws: int) -> Array:
+def draw_seeds(key: AnyArray, draws: int) -> Array:
     """Two words for each draw, apart from whatever the method draws from the same key."""
     return jax.random.bits(jax.random.fold_in(key, _RESAMPLING_STREAM), (draws, 2), "uint32")
 

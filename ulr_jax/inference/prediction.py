@@ -75,18 +75,17 @@ def _wald(table: Summary, X: Any, offset: Any, level: AnyArray) -> tuple[Array, 
         raise ValueError(f"this summary has no errors to predict with. {' '.join(table.notes)}")
     X = match_columns(model, X)
     logits = predict_logit(model, X, offset=offset)
-    leaves, layout = jax.tree.flatten(model.population)
 
     def log_odds(coef: Array, intercept: Array, floats: list[Array]) -> Array:
         fresh = iter(floats)
-        population = layout.unflatten([next(fresh) if is_float(leaf) else leaf for leaf in leaves])
+        population = jax.tree.map(lambda x: next(fresh) if is_float(x) else x, model.population)
         moved = dataclasses.replace(
             model, coef=coef, centred_intercept=intercept, population=population
         )
         return _against_the_rest(predict_logit(moved, X, offset=offset), model)
 
     def change(*tangents: Any) -> Array:
-        point = (model.coef, model.centred_intercept, float_leaves(leaves))
+        point = (model.coef, model.centred_intercept, float_leaves(model.population))
         return jax.jvp(log_odds, jax.tree.map(jnp.asarray, point), tangents)[1]
 
     count = len(changes.coef)

@@ -79,7 +79,7 @@ def summary(
     robust = _needs_sandwich(model, groups, robust)
     level, X = check_level(level), match_columns(model, X)
     methods.check_predictable(X, model.method)
-    options = options_of(model) | {"weights": weights, "offset": offset}
+    options: dict[str, Any] = options_of(model) | {"weights": weights, "offset": offset}
     prepared = prepare(X, y, **options)
     task = prepared.task
     if task.targets.shape[:-1] != model.coef.shape[:-1]:
@@ -111,9 +111,15 @@ def summary(
     naive = None
     if plain and model.method not in (None, *methods.POINT_METHODS):
         X = methods.plain_features(X)
-        prepared = prepare(X, y, **options | {"method": None})
+        options["method"] = None
+        prepared = prepare(X, y, **options)
         prepared = prepared._replace(feature_names=model.feature_names)
-        shared = {"weights": weights, "groups": groups, "offset": offset, "reference": reference}
+        shared: dict[str, Any] = {
+            "weights": weights,
+            "groups": groups,
+            "offset": offset,
+            "reference": reference,
+        }
         naive_model = assemble(prepared, fit_task(prepared.task))
         naive = summary(naive_model, X, y, robust=robust, level=level, **shared)
     kind = "clustered" if groups is not None else "robust" if robust else "model-based"
