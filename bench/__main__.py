@@ -16,6 +16,13 @@ JOBS = {
     "sparse-many": "sparse.many",
     "sparse-ridge": "sparse.ridge",
     "sparse-l1": "sparse.lasso",
+    "latent": "latent.per_cell",
+    "latent-memory": "latent.memory",
+    "bootstrap": "bootstrap.ridge",
+    "estimator": "estimator.fits",
+    "estimator-cv": "estimator.cross_validated",
+    "cli-start": "command_line.start_up",
+    "cli-fit": "command_line.fit",
     "completion": "apps.completion",
     "apps-scale": "apps.scale",
 }

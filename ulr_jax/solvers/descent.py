@@ -270,7 +270,10 @@ def _judge(
         flat = state.decrement <= jnp.finfo(params.dtype).eps ** 0.7 * state.value
         moving = probe.motion > _SETTLED_MOTION
         runs_off = flat & moving & (probe.harm <= 1e-3 * probe.gain)
-        return params, (probe.misfit < 0) | runs_off, moving
+        # A column whose rows are all fitted beyond rounding has no gradient left to show it.
+        moments = problem.loss.curvature_moments(params)
+        spent = (open_ended & (params != 0))[..., :-1] & (moments.second < 1e-20 * moments.total)
+        return params, (probe.misfit < 0) | runs_off | (flat & spent.any()), moving
 
     running = state.status == RUNNING
     no = jnp.asarray(False)

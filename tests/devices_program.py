@@ -1,0 +1,83 @@
+"""Compares work spread over devices with the same work on one. Run by test_devices.py."""
+
+import re
+import sys
+
+import jax
+
+if sys.argv[1] == "hosts":
+    address = f"127.0.0.1:{sys.argv[2]}"
+    jax.config.update("jax_num_cpu_devices", 2)
+    jax.distributed.initialize(
+        address,
+        num_processes=2,
+        process_id=int(sys.argv[3]),
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+    )
+else:
+    jax.config.update("jax_num_cpu_devices", 8)
+
+import numpy as np
+import scipy.sparse as sp
+from cases import simulate
+from jax.sharding import NamedSharding, PartitionSpec
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ulr_jax as ulr
+from ulr_jax.model.fit import fit_task
+from ulr_jax.model.sharding import shard_rows
+from ulr_jax.model.task import prepare
+
+KEY = jax.random.key(0)
+MESH = jax.make_mesh((2, jax.device_count() // 2), ("a", "b"))
+X, Y = simulate(rows=1203, columns=4)
+SD = np.random.default_rng(0).uniform(0.1, 0.5, X.shape)
+KINDS = {"dense": X, "sparse": sp.csr_array(X * (abs(X) > 1)), "uncertain": ulr.Gaussian(X, SD)}
+
+
+def compare(function, fields, *arguments, exact=(), **options):
+    one, many = (function(*arguments, mesh=mesh, **options) for mesh in (None, MESH))
+    assert not np.any(many.status)
+    for name in fields:
+        assert_allclose(getattr(many, name), getattr(one, name), rtol=1e-3, atol=2e-4)
+    for name in exact:
+        assert_array_equal(getattr(many, name), getattr(one, name))
+
+
+def fits():
+    for features in KINDS.values():
+        compare(ulr.fit, ("coef", "intercept"), features, Y, l2=1e-3, standardize=True)
+    placed = jax.device_put(X[:1200], NamedSharding(MESH, PartitionSpec(("a", "b"))))
+    assert_allclose(ulr.fit(placed, Y[:1200]).coef, ulr.fit(X[:1200], Y[:1200]).coef, rtol=1e-3)
+
+
+def traffic():
+    """No exchange between devices may be as long as one device's rows."""
+    for name, features in KINDS.items():
+        task = shard_rows(prepare(features, Y, l2=1e-3, mesh=MESH).task)
+        program = fit_task.lower(task).compile().as_text()
+        pattern = r"= (.*) (?:all-reduce|all-gather|all-to-all|collective-permute)(?:-start)?\("
+        shapes = re.findall(r"\[([\d,]+)\]", " ".join(re.findall(pattern, program)))
+        assert shapes
+        assert max(int(size) for shape in shapes for size in shape.split(",")) < 100, name
+
+
+def batches():
+    x, y = X[:150], Y[:150]
+    for repeats in (1, 11):
+        compare(ulr.cross_validate, ("coef", "logits"), KEY, x, y, l2=0.01, repeats=repeats, exact=["fold_ids"])
+    compare(ulr.sweep, ("log_loss",), KEY, x, y, repeats=9, folds=3, samples=10, exact=["fold_ids"])
+    compare(ulr.bootstrap, ("coef",), KEY, x, y, draws=21, l2=0.01)
+
+
+def hosts():
+    compare(ulr.fit, ("coef",), X, Y, l2=1e-3)
+    compare(ulr.cross_validate, ("coef",), KEY, X, Y, l2=0.01, repeats=5, exact=["fold_ids"])
+    # Each process holds only its own half of the rows.
+    own = np.split(X[:1200].astype(np.float32), 2)[jax.process_index()]
+    rows = jax.make_array_from_process_local_data(NamedSharding(MESH, PartitionSpec(("a", "b"))), own)
+    assert_allclose(ulr.fit(rows, Y[:1200]).coef, ulr.fit(X[:1200], Y[:1200]).coef, rtol=1e-3)
+
+
+{"fits": fits, "traffic": traffic, "batches": batches, "hosts": hosts}[sys.argv[1]]()
