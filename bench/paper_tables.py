@@ -49,7 +49,12 @@ def main():
                 figures = (PUBLISHED[name][0], *PUBLISHED[name][index])
                 row(TITLES[name], "paper", *(share(value / 1000) for value in figures))
             mean, difference = result.mean().mean, result.difference()
-            row("" if published else TITLES[name], "ours", share(mean[0, 0]), *map(share, mean[index]))
+            row(
+                "" if published else TITLES[name],
+                "ours",
+                share(mean[0, 0]),
+                *map(share, mean[index]),
+            )
             row("", "our gain", "", *(paired(difference, (index, level)) for level in range(4)))
 
     columns = ("Original", "Sd over shuffles", "Largest gain", "Largest change with 1,000 samples")
@@ -74,7 +79,9 @@ def main():
         max(np.max(np.array(paper[1:]) / 1000 - mean[1:4]), paper[0] / 1000 - mean[0, 0])
         for paper, mean in ((PUBLISHED[name], results[name].mean().mean) for name in results)
     )
-    print(f"\nGains whose interval excludes zero: {clear} of 80. Largest shortfall: {shortfall:.4f}")
+    print(
+        f"\nGains whose interval excludes zero: {clear} of 80. Largest shortfall: {shortfall:.4f}"
+    )
 
 
 if __name__ == "__main__":

@@ -66,7 +66,16 @@ def traffic():
 def batches():
     x, y = X[:150], Y[:150]
     for repeats in (1, 11):
-        compare(ulr.cross_validate, ("coef", "logits"), KEY, x, y, l2=0.01, repeats=repeats, exact=["fold_ids"])
+        compare(
+            ulr.cross_validate,
+            ("coef", "logits"),
+            KEY,
+            x,
+            y,
+            l2=0.01,
+            repeats=repeats,
+            exact=["fold_ids"],
+        )
     compare(ulr.sweep, ("log_loss",), KEY, x, y, repeats=9, folds=3, samples=10, exact=["fold_ids"])
     compare(ulr.bootstrap, ("coef",), KEY, x, y, draws=21, l2=0.01)
 
@@ -76,7 +85,9 @@ def hosts():
     compare(ulr.cross_validate, ("coef",), KEY, X, Y, l2=0.01, repeats=5, exact=["fold_ids"])
     # Each process holds only its own half of the rows.
     own = np.split(X[:1200].astype(np.float32), 2)[jax.process_index()]
-    rows = jax.make_array_from_process_local_data(NamedSharding(MESH, PartitionSpec(("a", "b"))), own)
+    rows = jax.make_array_from_process_local_data(
+        NamedSharding(MESH, PartitionSpec(("a", "b"))), own
+    )
     assert_allclose(ulr.fit(rows, Y[:1200]).coef, ulr.fit(X[:1200], Y[:1200]).coef, rtol=1e-3)
 
 

@@ -1,7 +1,6 @@
 """The names that `ulr_jax` offers at its top level."""
 
-from ulr_jax import inference, uncertainty
-from ulr_jax.inference import *  # noqa: F403
+from ulr_jax.inference import Bootstrap, Flag, Summary, bootstrap, predict_interval, summary
 from ulr_jax.losses import latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model.blocks import array_blocks
@@ -18,27 +17,34 @@ from ulr_jax.selection.sweep_result import SweepResult
 from ulr_jax.solvers.early_stopping import EarlyStopping
 from ulr_jax.solvers.newton import newton
 from ulr_jax.status import ConvergenceWarning, Status
-from ulr_jax.uncertainty import *  # noqa: F403
 from ulr_jax.uncertainty.kde import kde_bandwidth, kde_density, kde_smooth
-from ulr_jax.uncertainty.kinds import Replicates
+from ulr_jax.uncertainty.kinds import Draws, Gaussian, Interval, Replicates, join
 from ulr_jax.uncertainty.point_estimates import point_estimate
 from ulr_jax.uncertainty.sampling import sample
 
 __all__ = [
     "PAPER_METHODS",
+    "Bootstrap",
     "ConvergenceWarning",
     "CrossValidation",
+    "Draws",
     "EarlyStopping",
+    "Flag",
+    "Gaussian",
+    "Interval",
     "Model",
     "Replicates",
     "SparseMatrix",
     "Status",
+    "Summary",
     "SweepResult",
     "array_blocks",
+    "bootstrap",
     "cross_validate",
     "fit",
     "fit_blocks",
     "fit_stream",
+    "join",
     "kde_bandwidth",
     "kde_density",
     "kde_smooth",
@@ -50,12 +56,13 @@ __all__ = [
     "path",
     "point_estimate",
     "predict",
+    "predict_interval",
     "predict_logit",
     "predict_proba",
     "sample",
     "save",
     "softmax_loss",
+    "summary",
     "sweep",
     "sweep_features",
 ]
-__all__ += [*inference.__all__, *uncertainty.__all__]

@@ -43,6 +43,17 @@ def test_weighted_named_blocks_of_several_classes():
     )
 
 
+def test_parquet_row_groups(tmp_path):
+    pytest.importorskip("pyarrow")
+    frame = pd.DataFrame(X, columns=list("abcd"), index=np.arange(len(Y))[::-1] ** 2)
+    frame.assign(sick=Y).to_parquet(tmp_path / "rows.parquet", row_group_size=7000)
+    model = ulr.fit_blocks(ulr.files.parquet_blocks(tmp_path / "rows.parquet", "sick"))
+    assert model.feature_names == tuple("abcd")
+    assert relative_error(model.coef, ulr.fit(X, Y).coef) < 1e-4
+    with pytest.raises(ValueError, match=r"rows\.parquet.*no column 'ill'"):
+        ulr.files.parquet_blocks(tmp_path / "rows.parquet", "ill")
+
+
 def test_bad_sources():
     good, bad = (X[:50], Y[:50]), X[:50].copy()
     bad[3, 1] = np.nan

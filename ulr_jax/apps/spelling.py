@@ -57,7 +57,7 @@ def spelling_features(parts: pd.DataFrame, a: np.ndarray, b: np.ndarray) -> dict
     try:
         from rapidfuzz import distance, process
     except ImportError as error:
-        raise ImportError("alias detection needs rapidfuzz: pip install 'ulr-jax[apps]'") from error
+        raise ImportError("alias detection needs the apps extra: pip install rapidfuzz") from error
 
     def sides(part: str) -> tuple[np.ndarray, np.ndarray]:
         return parts[part].to_numpy()[a], parts[part].to_numpy()[b]

@@ -42,7 +42,7 @@ def table_format(path: AnyPath, format: str | None = None) -> str:
     if format not in TABLE_FORMATS:
         raise ValueError(f"a table must be CSV, TSV, Parquet or Excel, not {format}")
     if format in _PACKAGES and importlib.util.find_spec(_PACKAGES[format]) is None:
-        raise ValueError(f"{format.title()} needs the files extra: pip install 'ulr-jax[files]'")
+        raise ValueError(f"{format.title()} needs the files extra: pip install pyarrow openpyxl")
     return format
 
 

@@ -3,7 +3,7 @@
 try:
     import matplotlib  # noqa: F401
 except ImportError as error:
-    raise ImportError("ulr_jax.plot needs matplotlib: pip install 'ulr-jax[plot]'") from error
+    raise ImportError("ulr_jax.plot needs the plot extra: pip install matplotlib") from error
 
 from ulr_jax.plot.fits import calibration, odds_ratios
 from ulr_jax.plot.paper import cell, sweep, sweeps
