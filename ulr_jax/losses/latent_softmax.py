@@ -17,7 +17,6 @@ from ulr_jax.uncertainty.conditioning import correlation_root, diagonal
 
 LEAST_POINTS = 64
 _MOST_POINTS = 512
-_SHIFT_CURVATURE = 1e-3
 
 
 @functools.lru_cache(maxsize=16)
@@ -90,20 +89,11 @@ class LatentSoftmax(Latent):
             fields = (self.targets, self.weights, offset, self.spreads, self.deviations)
             lead = Latent(self.features, *fields).logits(params[1] - params[0])
             return jnp.stack([-lead, lead]) / 2
-        # A shift common to all classes changes nothing. Removing it keeps rounding in the
-        # gradient from pointing that way, where there is no curvature to stop a step.
-        params = params - params.mean(axis=0, keepdims=True)
         each = self.predictor(params)[:, None] + jax.vmap(self._scatter)(params)
         return logsumexp(jax.nn.log_softmax(each, axis=0), axis=1) - np.log(self.points).item()
 
     def hessian(self, params: Array) -> Array:
-        hessian, classes = self.hessian_by_columns(params, self.points), len(params)
-        # Along a common shift there is only rounding, which would swamp the inverse. A little
-        # curvature there changes no contrast between classes.
-        typical = jnp.abs(jnp.diagonal(hessian)).reshape(params.shape).mean(axis=0)
-        return hessian + jnp.tile(
-            jnp.diag(_SHIFT_CURVATURE * typical / classes), (classes, classes)
-        )
+        return self.hessian_by_columns(params, self.points)
 
     def null_params(self, shares: Array) -> Array:
         return self.calibration().null_params(shares)
