@@ -17,7 +17,6 @@ JOBS = {
     "sparse-ridge": "sparse.ridge",
     "sparse-l1": "sparse.lasso",
     "latent": "latent.per_cell",
-    "latent-memory": "latent.memory",
     "bootstrap": "bootstrap.ridge",
     "estimator": "estimator.fits",
     "estimator-cv": "estimator.cross_validated",

@@ -1,3 +1,4 @@
+import gzip
 import io
 import os
 import re
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import io as scipy_io
@@ -17,7 +19,6 @@ from sklearn.linear_model import LogisticRegression
 import ulr_jax as ulr
 from ulr_jax import frames
 from ulr_jax.cli import main
-from ulr_jax.cli.arguments import make_parser
 from ulr_jax.model.storage import save
 
 
@@ -168,9 +169,24 @@ def commands():
     return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
-def test_the_manuals_commands_parse():
-    parsed = {make_parser().parse_args(words).command for words in commands()}
-    assert parsed == {"sweep", "fit", "predict"}
+def test_the_manuals_commands_run(data_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").symlink_to(data_folder)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 1))
+    y = (X[:, 0] + rng.logistic(size=100) > 0).astype(int)
+    patients = pd.DataFrame({"id": range(100), "dose": X[:, 0], "dose_sd": 0.2, "outcome": y})
+    patients.to_csv("patients.csv", index=False)
+    patients.to_excel("new.xlsx", index=False)
+    pd.DataFrame({"x": X[:, 0], "class": y}).to_csv("mine.csv", index=False)
+    with gzip.open("train.libsvm.gz", "wb") as stream:
+        dump_svmlight_file(X, y, stream)
+    scipy.io.mmwrite("features.mtx", X)
+    scipy.io.mmwrite("labels.mtx", y[:, None])
+    for words in commands():
+        assert "FIRSTCHD" in words or main(words) == 0, words
+    assert len(pd.read_csv("predictions.csv")) == 100
+    assert len(pd.read_csv("folds.csv")) == 5 * 2 * 100 * 10
 
 
 def test_the_manuals_three_ways_to_analyse_framingham_agree(data_folder, tmp_path, monkeypatch):

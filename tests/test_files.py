@@ -143,7 +143,7 @@ def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
 def test_the_missing_extra_is_named(tmp_path, monkeypatch, name):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(files.FileError, match=r"ulr-jax\[files\]"):
+    with pytest.raises(files.FileError, match="files extra: pip install"):
         files.read_table(tmp_path / name)
 
 
