@@ -1,7 +1,7 @@
 """The names that `ulr_jax` offers at its top level."""
 
 from ulr_jax.inference import Bootstrap, Flag, Summary, bootstrap, predict_interval, summary
-from ulr_jax.losses import latent_loss, logistic_loss, softmax_loss
+from ulr_jax.losses import latent_logit, latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model.blocks import array_blocks
 from ulr_jax.model.fit import fit
@@ -49,6 +49,7 @@ __all__ = [
     "kde_density",
     "kde_smooth",
     "l1_grid",
+    "latent_logit",
     "latent_loss",
     "load",
     "logistic_loss",

@@ -49,7 +49,7 @@ class Latent(Datafit):
         """What each posterior draw adds to each row's logit, (S, m)."""
         assert self.deviations is not None
         coef = params[self.deviations.index]
-        return jnp.sum(coef[None, :, None] * self.deviations.array, axis=1)
+        return matmul(coef, self.deviations.array)
 
     def logits(self, params: Array) -> Array:
         mean, variance = self.predictor(params), self.variance(params)

@@ -7,6 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ulr_jax.losses.logistic import logistic_loss
+from ulr_jax.tracing import repeat_along, sum_along
 
 # Monahan and Stefanski's mixture, σ(z) ≈ Σ weight · Φ(slope · z). A normal logit only widens
 # each probit, so the integral has a closed form at any variance, zero included.
@@ -31,8 +32,10 @@ def _log_mixture(mean: Array, variance: Array) -> Array:
         jnp.asarray(column, mean.dtype).reshape(-1, *[1] * mean.ndim)
         for column in zip(*PROBITS, strict=True)
     )
-    scores = (mean / depth)[None] * lax.rsqrt(variance[None] + 1 / slopes**2)
-    total = jnp.sum(weights / 2 * lax.erfc(-scores / math.sqrt(2)), axis=0)
+    scores = repeat_along(mean / depth, len(slopes)) * lax.rsqrt(
+        repeat_along(variance, len(slopes)) + 1 / slopes**2
+    )
+    total = sum_along(weights / 2 * lax.erfc(-scores / math.sqrt(2)))
     return jnp.log(total / depth) - _DEEPEST**2 * (depth * depth - 1) / 2
 
 

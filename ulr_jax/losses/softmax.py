@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ulr_jax.losses.datafit import LinearDatafit
-from ulr_jax.tracing import map_in_blocks, pytree
+from ulr_jax.tracing import map_in_blocks, pytree, repeat_along, sum_along
 
 
 def softmax_loss(logits: ArrayLike, labels: ArrayLike) -> Array:
@@ -20,10 +20,10 @@ def softmax_loss(logits: ArrayLike, labels: ArrayLike) -> Array:
 
 def _loss(logits: Array, one_hot: Array) -> Array:
     # Measured from the row's own logit, a loss near zero keeps its relative accuracy.
-    gaps = logits - jnp.sum(one_hot * logits, axis=0, keepdims=True)
-    top = jax.lax.stop_gradient(gaps.max(axis=0, keepdims=True))
-    others = jnp.sum((1 - one_hot) * jnp.exp(gaps - top), axis=0)
-    return top[0] + jnp.log1p(others + jnp.expm1(-top[0]))
+    own = sum_along(one_hot * logits)
+    top = jax.lax.stop_gradient(logits.max(axis=0) - own)
+    others = sum_along((1 - one_hot) * jnp.exp(logits - repeat_along(own + top, len(logits))))
+    return top + jnp.log1p(others + jnp.expm1(-top))
 
 
 @pytree
@@ -35,13 +35,15 @@ class Softmax(LinearDatafit):
 
     def residuals_at(self, logits: Array) -> Array:
         others = (1 - self.targets) * jax.nn.softmax(logits, axis=0)
-        return self.weights[None, :] * (others - self.targets * others.sum(axis=0, keepdims=True))
+        return self.weights[None, :] * (
+            others - self.targets * repeat_along(sum_along(others), len(logits))
+        )
 
     def curvature_at(self, logits: Array) -> Callable[[Array], Array]:
         probabilities = jax.nn.softmax(logits, axis=0)
         weighted = self.weights[None, :] * probabilities
         return lambda change: (
-            weighted * (change - jnp.sum(probabilities * change, axis=0, keepdims=True))
+            weighted * (change - repeat_along(sum_along(probabilities * change), len(logits)))
         )
 
     def row_curvature(self, logits: Array) -> Array:
@@ -69,7 +71,7 @@ class Softmax(LinearDatafit):
 
     def margins(self, params: Array) -> tuple[Array, Array]:
         linear = self.linear(params)
-        lead = jnp.sum(self.targets * linear, axis=0, keepdims=True) - linear
+        lead = sum_along(self.targets * linear)[None] - linear
         return jnp.where(self.targets > 0, jnp.inf, lead).min(axis=0), lead.max(axis=0)
 
     def null_params(self, shares: Array) -> Array:

@@ -28,7 +28,7 @@ from ulr_jax.solvers.implicit import attach_derivative
 from ulr_jax.solvers.linear import factor
 from ulr_jax.solvers.problem import Limits, Problem, Solution, Start
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, map_in_blocks, on_cpu
+from ulr_jax.tracing import AnyArray, map_in_blocks, on_cpu, sum_along
 
 _PILOT_ROWS_PER_PARAMETER = 200
 # Heavy tails lift a column's mean square far above the curvature near the optimum.
@@ -102,7 +102,7 @@ def _weigh_classes(task: Task, shares: Array) -> tuple[Array, Array]:
     if class_weight is None:
         totals = jnp.sum(membership * shares[None, :], axis=1)
         class_weight = 1 / jnp.where(totals > 0, totals, 1)
-    factor = jnp.sum(membership * class_weight[:, None], axis=0)
+    factor = sum_along(membership * class_weight[:, None])
     if targets.ndim == 1:
         # A probability label is part of a row in each class. Whole labels must stay exact.
         reweighted = targets * class_weight[1] / jnp.where(factor > 0, factor, 1)

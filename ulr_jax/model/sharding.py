@@ -60,7 +60,7 @@ def shard_rows(task: Task) -> Task:
         # Beside the values, cells hold their rows last, or one entry that all rows share.
         errors = dataclasses.replace(features, values=None)
         errors = jax.tree.map(lambda leaf: place(leaf) if leaf.shape[-1] == rows else leaf, errors)
-        features = dataclasses.replace(errors, values=place(features.values, 0))
+        features = dataclasses.replace(errors, values=place(features.values, 0), sharded=True)
     weights = np.ones(rows, task.targets.dtype) if task.weights is None else task.weights
     return dataclasses.replace(
         task,

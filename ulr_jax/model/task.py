@@ -67,7 +67,7 @@ class Task:
     label_accuracy: AnyArray | None
     limits: Limits
     early_stopping: EarlyStopping | None
-    key: AnyArray | None
+    key: AnyArray
     valid: AnyArray
     structure: Structure = static()
     mesh: Any = static(None)

@@ -103,7 +103,7 @@ def make_splitter(task: Task, plan: FoldPlan) -> Splitter:
     if units is not None:
         votes = jax.ops.segment_sum(votes.T, units, len(units)).T
     # Units without weight come last, so that they do not unbalance the folds.
-    stratum = jnp.where(votes.sum(axis=0) > 0, votes.argmax(axis=0), len(votes))
+    stratum = jnp.where(votes.max(axis=0) > 0, votes.argmax(axis=0), len(votes))
     members = stratum[None, :] == jnp.arange(len(votes) + 1)[:, None]
     running = jnp.cumsum(members, axis=1, dtype=jnp.int32)
     sizes = running[:, -1]

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ulr_jax.losses import logistic_loss
 from ulr_jax.model.predict import log_probabilities
-from ulr_jax.tracing import map_in_blocks, matmul
+from ulr_jax.tracing import map_in_blocks, matmul, sum_along
 
 
 class Scores(NamedTuple):
@@ -35,7 +35,7 @@ def score_folds(
         hits = jnp.where(logits > 0, targets, 1 - targets).mean(axis=0)
     else:
         logits = log_probabilities(logits, outcome)
-        losses = -jnp.sum(targets * logits, axis=0)
+        losses = -sum_along(targets * logits)
         hits = jnp.take_along_axis(targets, logits.argmax(axis=0)[None, :], axis=0)[0]
     # A failed fit's NaN must reach its own fold's scores and no other's.
     spoiled = ~jnp.isfinite(losses) & (counts != 0)
@@ -44,7 +44,7 @@ def score_folds(
     )
     loss, hit, size, failures = _fold_sums(counts[None, :] * rows, ids, folds)
     areas = map_in_blocks(
-        lambda pair: _auc(*pair, lax.stop_gradient(counts), ids, folds),
+        lambda pair: _auc(pair[0], pair[1], lax.stop_gradient(counts), ids, folds),
         lax.stop_gradient((logits, targets)),
         max(1, 2**22 // len(ids)),
     )
@@ -95,5 +95,5 @@ def _first_place(ordered: Array, keys: Array) -> Array:
         below = ordered.at[probe].get(mode="promise_in_bounds", wrap_negative_indices=False) < keys
         return jnp.where(below, place + stride, place), None
 
-    strides = 2 ** np.arange(len(keys).bit_length(), dtype=np.int32)[::-1]
+    strides = 2 ** jnp.arange(len(keys).bit_length() - 1, -1, -1, dtype=jnp.int32)
     return lax.scan(narrow, jnp.zeros(len(keys), jnp.int32), strides)[0]

@@ -46,6 +46,7 @@ class Cells:
         ends: Of intervals, (2, n, m).
         spreads: Of the truth around `values`: variances (n, ·) or covariances (n, n, ·).
         deviations: Of posterior draws from `values`, (S, n, m).
+        sharded: Whether the rows are split over devices.
     """
 
     values: AnyArray
@@ -55,6 +56,7 @@ class Cells:
     ends: Block | None = None
     spreads: tuple[Block, ...] = ()
     deviations: Block | None = None
+    sharded: bool = static(False)
 
     @property
     def shape(self) -> tuple[int, int]:

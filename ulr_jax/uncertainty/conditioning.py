@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.tracing import matmul, on_cpu
+from ulr_jax.tracing import matmul, on_cpu, repeat_along, sum_along
 from ulr_jax.uncertainty.cells import FAR
 from ulr_jax.uncertainty.skew import Truncated, truncate
 
@@ -76,7 +76,7 @@ def times(matrices: Array, vectors: Array) -> Array:
     """Each row's (k, k, ·) symmetric matrix times its vector, (k, m)."""
     if matrices.shape[-1] == 1:
         return matmul(matrices[..., 0], vectors)
-    return jnp.sum(matrices * vectors[:, None], axis=0)
+    return sum_along(matrices * repeat_along(vectors, matrices.shape[1], 1))
 
 
 def _condition_on_readings(
@@ -92,7 +92,7 @@ def _condition_on_readings(
     trust = lax.rsqrt(1 + own * sd * sd)
     width = sd * trust
     alone = trust * trust * gaps
-    outer = width[:, None] * width[None]
+    outer = repeat_along(width, len(width), 1) * repeat_along(width, len(width))
     scaled = identity(len(sd), sd.dtype) + others[:, :, None] * outer
     pull = -width * matmul(others, alone)
     if coupling is not None:
@@ -120,7 +120,7 @@ def condition(prior_mean: Array, precision: Array, evidence: Evidence) -> Condit
         posterior = _condition_on_readings(precision, state[1], state[2], coupling)
         # What the rest of the row says of each interval's cell. An exact cell has no use for it.
         variance = diagonal(posterior.covariance)[first:]
-        explained = jnp.sum(others * posterior.covariance[:, first:], axis=0)
+        explained = sum_along(others * posterior.covariance[:, first:])
         uncertain = variance > 1e-12
         rest = own + jnp.where(uncertain, explained / jnp.where(uncertain, variance, 1), 0)
         rest = jnp.maximum(rest, 1e-6 * own)

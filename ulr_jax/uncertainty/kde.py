@@ -20,14 +20,14 @@ class Standardized(NamedTuple):
 
     scores: Array
     present: Array
-    count: Array
+    number: Array
     mean: Array
     sd: Array
 
     @property
     def bandwidth(self) -> Array:
         """Silverman's rule, in units of `sd`."""
-        return 1.06 * self.count**-0.2
+        return 1.06 * self.number**-0.2
 
 
 def standardize(samples: Array, *, complete: bool = False) -> Standardized:
@@ -124,7 +124,7 @@ def kde_density(samples: ArrayLike, points: ArrayLike) -> Array:
 
     def density(point: Array) -> Array:
         gap = jnp.broadcast_to(point, cells.mean.shape) - cells.mean
-        height = kernel_weights(cells, gap / sd).sum(axis=0) / cells.count
+        height = kernel_weights(cells, gap / sd).sum(axis=0) / cells.number
         spike = jnp.where(gap == 0, jnp.inf, 0)
         return jnp.where(cells.sd > 0, height / (math.tau**0.5 * sd * cells.bandwidth), spike)
 

@@ -33,7 +33,7 @@ def reduce_cells(cells: Standardized, method: str, span: float | None = None) ->
     scores: dict[str, Callable[[], Array | float]] = {
         "average": lambda: 0.0,
         "mle-gaussian": lambda: (
-            jnp.where(cells.present, smooth_scores(cells, span), 0).sum(axis=0) / cells.count
+            jnp.where(cells.present, smooth_scores(cells, span), 0).sum(axis=0) / cells.number
         ),
         # Smoothing keeps order, so the largest sample stays the largest.
         "mle-uniform": lambda: smooth_at(cells, high),
@@ -45,8 +45,8 @@ def reduce_cells(cells: Standardized, method: str, span: float | None = None) ->
 
 def _mean_on_grid(cells: Standardized, low: Array, high: Array) -> Array:
     index = lax.broadcasted_iota(low.dtype, cells.scores.shape, 0)
-    grid = low[None] + index * ((high - low) / jnp.maximum(cells.count - 1, 1))[None]
-    density = jnp.where(index < cells.count[None], jnp.exp(-0.5 * grid * grid), 0)
+    grid = low[None] + index * ((high - low) / jnp.maximum(cells.number - 1, 1))[None]
+    density = jnp.where(index < cells.number[None], jnp.exp(-0.5 * grid * grid), 0)
     return (density * grid).sum(axis=0) / density.sum(axis=0)
 
 

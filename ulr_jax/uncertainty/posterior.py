@@ -119,6 +119,8 @@ def exact_columns(cells: Cells, noisy: tuple[int, ...]) -> np.ndarray:
 
 
 def row_blocks(cells: Cells, evidence: Evidence) -> RowBlocks:
+    if cells.sharded:  # Blocks would cut across the devices' shares.
+        return RowBlocks(cells.shape[0], 1, cells.shape[0])
     noisy = len(evidence.values)
     shared = evidence.sd.shape[-1] == 1 and evidence.ends is None
     return RowBlocks.plan(cells.shape[0], noisy if shared else noisy * max(noisy, 8))

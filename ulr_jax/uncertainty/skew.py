@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.tracing import matmul, select
+from ulr_jax.tracing import matmul, repeat_along, select, sum_along
 from ulr_jax.uncertainty.cells import FAR
 
 _SOFTNESS = 0.01
@@ -77,8 +77,8 @@ class Truncated(NamedTuple):
 
     def moments(self, values: Array) -> tuple[Array, Array]:
         """The mean and variance of values at the nodes."""
-        mean = jnp.sum(self.weights * values, axis=0)
-        return mean, jnp.sum(self.weights * jnp.square(values - mean[None]), axis=0)
+        mean = sum_along(self.weights * values)
+        return mean, sum_along(self.weights * jnp.square(values - mean[None]))
 
     @property
     def nodes(self) -> Array:
@@ -97,9 +97,11 @@ def truncate(mean: Array, sd: Array, low: Array, high: Array) -> Truncated:
         jnp.asarray(rule, peak.dtype).reshape(-1, *[1] * peak.ndim)
         for rule in (_NODES, _NODE_WEIGHTS / 2)
     )
-    steps = (middle / sd)[None] + (half / sd)[None] * offsets
+    steps = (
+        repeat_along(middle / sd, len(offsets)) + repeat_along(half / sd, len(offsets)) * offsets
+    )
     weights = weights * jnp.exp(-steps * (steps / 2 + distance[None]))
-    total = weights.sum(axis=0)
+    total = sum_along(weights)
     log_height = jnp.log(total) - distance**2 / 2
     return Truncated(peak + middle, half, offsets, weights / total[None], log_height)
 
