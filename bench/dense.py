@@ -127,8 +127,7 @@ def ridge_cv(l2=1e-3):
         def rivals(ids, loop=loop):
             return {"sklearn newton-cholesky": functools.partial(loop, ids)}
 
-        repeats = 10 if len(y) < 10_000 else 3
-        yield race_folds(f"{repeats} × 10-fold ridge CV, {name}", X, y, rivals, repeats, l2=l2)
+        yield race_folds(f"10 × 10-fold ridge CV, {name}", X, y, rivals, repeats=10, l2=l2)
 
 
 def l1_path():
@@ -141,6 +140,8 @@ def l1_path():
                     lambda *fold: peers.skglm_path(*fold, grid, tol), X, y, ids[0]
                 )
 
+            peers.skglm_path(X[:200], np.arange(200) % 2, grid[:2], 1e-2)
+            skglm.compiled = True
             glmnet = {"glmnet": peers.Glmnet(X, y, ids[0], grid)} if peers.has_glmnet() else {}
             return glmnet | {"skglm": skglm}
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 MAX_GAP = 1e-5
-PEER_TOLERANCES = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10)
+PEER_TOLERANCES = (3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10)
 OUR_TOLERANCES = (3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
 
 
@@ -81,7 +81,8 @@ def race(job, ours, peers, objectives, optimum):
     Args:
         job: Its name.
         ours: Takes a tolerance, or None for the default, and returns a result.
-        peers: Names to such functions. One may bring its own `tolerances`, `seconds` or `gap`.
+        peers: Names to such functions. One may bring its own `tolerances`, `seconds` or `gap`,
+            or say that it is `compiled` already.
         objectives: Takes a result and returns the objective of each of its fits.
         optimum: The float64 optimum of each fit.
     """
@@ -109,7 +110,7 @@ def race(job, ours, peers, objectives, optimum):
                 best = min(best, (seconds, name, reached))
                 break
             # The first call may include compilation; a later one that is already slower is out.
-            if index and seconds > 1.2 * best[0]:
+            if (index or hasattr(peer, "compiled")) and seconds > 1.2 * best[0]:
                 break
     agreement = f"gaps {max(our_gap, 0):.0e}, {max(best[2], 0):.0e}"
     return Row(job, best[1], best[0], first, warm, matched, agreement)

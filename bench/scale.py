@@ -1,4 +1,4 @@
-"""Time and peak memory of the largest jobs, each in a process of its own: `python -m bench.scale`."""
+"""Time and peak memory of the largest jobs, a process each: `python -m bench.scale`."""
 
 import resource
 import subprocess

@@ -45,9 +45,7 @@ def both(function):
 
 
 def by_shape():
-    print(
-        "| Data | `fit` | `fit`, L1 | Estimator | `predict_proba` | 5-fold CV | scikit-learn's fit |"
-    )
+    print("| Data | `fit` | `fit`, L1 | Estimator | `predict_proba` | 5-fold CV | scikit-learn |")
     print("| --- " * 7 + "|")
     for name, X, y in shapes():
         l2, call = 1 / len(y), functools.partial

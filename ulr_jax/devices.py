@@ -27,7 +27,7 @@ def flat_mesh(mesh: Mesh | None) -> Mesh | None:
 def on_each_device(
     function: Callable[..., T], mesh: Mesh, takes: Any, gives: Any
 ) -> Callable[..., T]:
-    """`jax.shard_map`. Its type check would refuse the solvers' loops, whose state starts constant."""
+    """`jax.shard_map`. Its type check would refuse loops whose state starts constant."""
     return jax.shard_map(function, mesh=mesh, in_specs=takes, out_specs=gives, check_vma=False)
 
 
@@ -37,7 +37,7 @@ def replicated(tree: T, mesh: Mesh) -> T:
 
 
 def map_over_devices(function: Callable[[Any], T], count: int, block: int, mesh: Mesh | None) -> T:
-    """`function(i)` for i in 0..count−1, stacked. Each device takes its share, a block at a time."""
+    """`function(i)` for i in 0..count−1, stacked. Each device takes a share, block by block."""
     if mesh is None:
         return map_in_blocks(function, jnp.arange(count), block)
     padded = jnp.minimum(jnp.arange(-(-count // mesh.size) * mesh.size), count - 1)

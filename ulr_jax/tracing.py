@@ -14,9 +14,11 @@ AnyArray: TypeAlias = Any
 """A NumPy or JAX array. NumPy arrays keep their own precision until they are centred."""
 
 T = TypeVar("T")
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 # GPUs and TPUs otherwise round the inputs of float32 products to 10 bits or fewer.
 matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+contract = functools.partial(jnp.tensordot, axes=1, precision=lax.Precision.HIGHEST)
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
@@ -32,7 +34,7 @@ def pytree(cls: type[T]) -> type[T]:
 
 def working_dtype() -> np.dtype:
     """Float32, or float64 under `jax.enable_x64`."""
-    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+    return _FLOATS[jax.enable_x64.value]
 
 
 def default_platform() -> str:
@@ -47,7 +49,13 @@ def on_cpu() -> bool:
 
 def is_concrete(*trees: Any) -> bool:
     """Whether the values are known, as they are outside any transformation."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return not _holds(trees, jax.core.Tracer)
+
+
+def _holds(trees: tuple[Any, ...], kind: type) -> bool:
+    # A tiny fit spends much of its time here, and `isinstance` with JAX's types is slow.
+    leaves = jax.tree_util.tree_leaves(trees)
+    return any(type(leaf) is not np.ndarray and isinstance(leaf, kind) for leaf in leaves)
 
 
 def as_array(value: Any, name: str) -> AnyArray:
@@ -83,7 +91,7 @@ def check_key(key: Any) -> jax.Array:
 
 def namespace(*trees: Any) -> Any:
     """NumPy if no leaf is a JAX array, otherwise `jax.numpy`."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    return jnp if _holds(trees, jax.Array) else np
 
 
 def host_or_device(function: Callable[..., T]) -> Callable[..., T]:

@@ -11,7 +11,6 @@ from scipy.special import expit
 from sklearn import metrics
 
 import ulr_jax as ulr
-from ulr_jax.model import engine
 from ulr_jax.selection.metrics import score_folds
 
 KEY = jax.random.key(0)
@@ -192,7 +191,9 @@ def test_l1_path_with_an_unpenalised_feature():
 
 def test_small_blocks_give_the_same_result(monkeypatch):
     whole = ulr.cross_validate(KEY, X, Y, l2=0.01, folds=7, repeats=2)
-    monkeypatch.setattr(engine, "members_per_block", lambda task, targets=None: 3)
+    monkeypatch.setattr(
+        "ulr_jax.selection.fold_fits.members_per_block", lambda task, targets=None: 3
+    )
     jax.clear_caches()
     blocked = ulr.cross_validate(KEY, X, Y, l2=0.01, folds=7, repeats=2)
     assert_array_equal(blocked.fold_ids, whole.fold_ids)

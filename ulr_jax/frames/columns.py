@@ -81,7 +81,7 @@ class Columns:
         if len(parts) == 1:
             return parts[0]
         joined = ulr.join(*parts)
-        return joined if list(joined.columns) == self.names else joined[self.names]
+        return joined if list(joined.columns or ()) == self.names else joined[self.names]
 
     def labels(self, frame: pd.DataFrame) -> np.ndarray:
         """Codes 0, 1, ... for `label.classes`, one for each observation."""
@@ -120,7 +120,7 @@ class Columns:
         if container == "plain":
             return pd.DataFrame(first, columns=list(names), copy=False)
         if container == "interval":
-            return ulr.Interval(first, *others, names=names)
+            return ulr.Interval(first, others[0], names=names)
         keywords = ("sd",) if container == "gaussian" else ("sd_low", "sd_high")
         errors = dict(zip(keywords, others, strict=True))
         return ulr.Gaussian(first, **errors, error=self.error, names=names)

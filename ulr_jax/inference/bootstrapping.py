@@ -13,9 +13,12 @@ from ulr_jax.inference.resampling import resampler
 from ulr_jax.inference.terms import check_level, number_groups, table_axes, with_intercept
 from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
+from ulr_jax.model.member import build_member
 from ulr_jax.model.memory import require_memory
 from ulr_jax.model.model import Model, assemble, estimates
 from ulr_jax.model.options import FitOptions, check_count
+from ulr_jax.model.sizes import members_per_block
+from ulr_jax.model.starts import shared_start
 from ulr_jax.model.task import Task, prepare
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
@@ -182,12 +185,12 @@ def draw_seeds(key: AnyArray, draws: int) -> Array:
 def _fit_draws(task: Task, groups: Array | None, group_count: int, draws: int) -> dict[str, Any]:
     draw_counts = resampler(task.shape[0], task.weights, groups, group_count)
     seeds = draw_seeds(task.key, draws)
-    start = engine.shared_start(task)
+    start = shared_start(task)
 
     def one_draw(draw: Array) -> dict[str, Any]:
-        member = engine.build_member(task, draw_counts(seeds[draw]).astype(task.targets.dtype))
+        member = build_member(task, draw_counts(seeds[draw]).astype(task.targets.dtype))
         solution = engine.solve(task, member, task.l1, task.l2, start, in_batch=True)
         # A member of a batch only estimates its objective.
         return estimates(task.frame, solution) | {"objective": None, "population": member.learned}
 
-    return map_over_devices(one_draw, draws, engine.members_per_block(task), task.mesh)
+    return map_over_devices(one_draw, draws, members_per_block(task), task.mesh)

@@ -16,7 +16,7 @@ from ulr_jax.inference.separation import separating_columns
 from ulr_jax.inference.terms import Flag
 from ulr_jax.losses.latent import Latent
 from ulr_jax.model import engine
-from ulr_jax.model.engine import Member
+from ulr_jax.model.member import Member, build_member, pose
 from ulr_jax.model.task import Task
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.status import Status
@@ -60,16 +60,16 @@ def errors_of(
     task: Task, fitted: Fitted, units: Units, robust: bool, reference: int | None
 ) -> Errors:
     """Separate targets add a leading axis to every field."""
-    member = engine.build_member(task, units.counts)
+    member = build_member(task, units.counts)
 
     def one(own: Task, member: Member, fitted: Fitted) -> Errors:
         if not task.structure.separate_targets:
-            rebuild = functools.partial(engine.build_member, task)
+            rebuild = functools.partial(build_member, task)
             return _errors(task, member, rebuild, fitted, units, robust, reference)
 
         def for_target(counts: Array) -> Member:
             targets, offset = member.datafit.targets, member.datafit.offset
-            return _with_datafit(engine.build_member(task, counts), targets=targets, offset=offset)
+            return _with_datafit(build_member(task, counts), targets=targets, offset=offset)
 
         binary = _with_structure(own, outcome="binary")
         return _errors(binary, member, for_target, fitted, units, robust, reference)
@@ -100,7 +100,7 @@ def _errors(
         member = member._replace(datafit=member.datafit.calibration())
     # Firth's estimates take their errors from the likelihood's own information.
     bare = _with_structure(task, firth=False)
-    problem, _, valid = engine.pose(bare, member, task.l1, task.l2)
+    problem, _, valid = pose(bare, member, task.l1, task.l2)
     active, contrast = _parametrise(problem, params, reference)
 
     def report(direction: Array) -> Array:
@@ -109,7 +109,7 @@ def _errors(
         return values.at[..., -1].add(-matmul(values[..., :-1], centre)).ravel()
 
     def condition(member: Member, task: Task = bare) -> Array:
-        problem = engine.pose(task, member, task.l1, task.l2)[0]
+        problem = pose(task, member, task.l1, task.l2)[0]
         violation = problem.violation(params, problem.value_and_grad(params)[1])
         return jnp.where(active, violation, 0).ravel()
 

@@ -15,9 +15,10 @@ from ulr_jax.inference.influence import Units
 from ulr_jax.inference.table import Changes, Estimate, Summary
 from ulr_jax.inference.terms import Flag, check_level, number_groups
 from ulr_jax.matrices.frame import Frame
-from ulr_jax.model import engine, methods
+from ulr_jax.model import methods
 from ulr_jax.model.diagnosis import explain_invalid
 from ulr_jax.model.fit import fit_task
+from ulr_jax.model.member import row_counts
 from ulr_jax.model.memory import require_memory
 from ulr_jax.model.model import Model, assemble
 from ulr_jax.model.options import check_count
@@ -187,7 +188,7 @@ def _compute(
     moved = (frame.centre - own.centre) + (frame.centre_low - own.centre_low)
     intercept = centred_intercept + jnp.sum(coef * like(moved, coef), axis=-1)
     params = jnp.concatenate([coef / like(frame.scale, coef), intercept[..., None]], axis=-1)
-    units = Units(engine.row_counts(task), groups)
+    units = Units(row_counts(task), groups)
     errors = errors_of(task, Fitted(params, status, objective), units, robust, reference)
 
     converged = status == Status.CONVERGED

@@ -11,7 +11,7 @@ from ulr_jax.losses.logistic import Logistic
 from ulr_jax.losses.logistic_normal import latent_logit, latent_loss
 from ulr_jax.losses.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.tracing import map_in_blocks, matmul, pytree
+from ulr_jax.tracing import contract, map_in_blocks, matmul, pytree
 from ulr_jax.uncertainty.cells import Block
 from ulr_jax.uncertainty.conditioning import diagonal
 
@@ -95,7 +95,7 @@ class Latent(Datafit):
             if block.array.ndim == 2:
                 slope, total = coef[:, None] * block.array, jnp.diag(total)
             else:
-                slope = matmul(coef, block.array.reshape(len(at), -1)).reshape(len(at), -1)
+                slope = contract(coef, block.array)
             by_variance, bend = (
                 by_variance.at[at].add(2 * slope),
                 bend.at[np.ix_(at, at)].add(2 * total),

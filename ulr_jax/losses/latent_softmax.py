@@ -11,7 +11,7 @@ from jax.nn import logsumexp
 
 from ulr_jax.losses.latent import Latent
 from ulr_jax.losses.softmax import Softmax
-from ulr_jax.tracing import matmul, pytree
+from ulr_jax.tracing import contract, matmul, pytree
 from ulr_jax.uncertainty.cells import Block, safe_sqrt
 from ulr_jax.uncertainty.conditioning import correlation_root, diagonal
 
@@ -76,7 +76,7 @@ class LatentSoftmax(Latent):
             if block.array.ndim == 2:
                 loadings = coef[:, None] * block.array
             else:
-                loadings = matmul(coef, block.array.reshape(size, -1)).reshape(size, -1)
+                loadings = contract(coef, block.array)
             points = normal_points(self.points, int(ends[-1]))[:, end - size : end]
             total += matmul(points.astype(params.dtype), loadings)
         return total

@@ -159,6 +159,7 @@ class ChunkedMatrix:
         """With each stored entry x as (x − centre) · scale. A matrix of ones stays as it is."""
 
         def shift(chunks: Chunks, column: Array, padding: int) -> Chunks:
+            assert chunks.values is not None
             at, by = (jnp.asarray(part).at[column].get(mode="clip") for part in (centre, scale))
             values = jnp.where(chunks.indices < padding, (chunks.values - at) * by, 0)
             return replace(chunks, values=values)

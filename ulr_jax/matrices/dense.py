@@ -35,6 +35,8 @@ class DenseMatrix:
         return lax.dot_general(vector, self.values, contract, precision=lax.Precision.HIGHEST)
 
     def transpose_dot(self, vector: Array) -> Array:
+        if self.transposed is not None and self.shape[1] < 16:
+            return matmul(self.transposed, vector)
         return matmul(vector, self.values)
 
     def squared(self) -> "DenseMatrix":

@@ -42,11 +42,10 @@ def split_centre(xp: Any, centre: AnyArray) -> tuple[AnyArray, AnyArray]:
 
 def scale_for(xp: Any, distance: AnyArray) -> AnyArray:
     """The power of two that takes `distance` close to one; one if there is no distance."""
-    usable = xp.isfinite(distance) & (distance > 0)
-    exponent = xp.frexp(xp.where(usable, distance, 0.5))[1]
-    limit = np.finfo(working_dtype()).maxexp - 8
-    ones = xp.ones(distance.shape, working_dtype())
-    return xp.ldexp(ones, xp.maximum(xp.minimum(-exponent, limit), -limit))
+    dtype = working_dtype()
+    limit = 30 * dtype.itemsize
+    exponent = xp.frexp(distance)[1]  # It is 0 for 0, and for what is not finite.
+    return xp.ldexp(dtype.type(1), xp.maximum(xp.minimum(-exponent, limit), -limit))
 
 
 @host_or_device
@@ -54,12 +53,13 @@ def choose_frame(xp: Any, values: AnyArray, weights: AnyArray | None) -> Frame:
     """A frame for (m, d) `values`, from a few of its rows. Non-finite cells are passed over."""
     if xp is jnp:
         values, weights = lax.stop_gradient((values, weights))
-    fractions = spread_fractions(_SAMPLE_ROWS)
     if weights is None:
-        rows = (fractions * len(values)).astype(np.intp)
+        rows = (spread_fractions(_SAMPLE_ROWS) * len(values)).astype(np.intp)
     else:
         cumulative = xp.cumsum(weights)
-        rows = xp.searchsorted(cumulative, fractions * cumulative[-1], side="right")
+        rows = xp.searchsorted(
+            cumulative, spread_fractions(_SAMPLE_ROWS) * cumulative[-1], side="right"
+        )
         rows = xp.minimum(rows, len(values) - 1)
     sample = values[rows].astype(np.float64 if xp is np else working_dtype())
     centre = _median(xp, sample, xp.isfinite(sample))
@@ -85,7 +85,7 @@ def choose_frame(xp: Any, values: AnyArray, weights: AnyArray | None) -> Frame:
 
 def _median(xp: Any, sample: AnyArray, counted: AnyArray) -> AnyArray:
     ordered = xp.sort(xp.where(counted, sample, np.inf), axis=0)
-    middle = ordered[xp.maximum(counted.sum(axis=0) - 1, 0) // 2, np.arange(sample.shape[1])]
+    middle = ordered[(counted.sum(axis=0) - 1) // 2, np.arange(sample.shape[1])]
     return xp.where(xp.isfinite(middle), middle, 0)
 
 
@@ -120,7 +120,9 @@ def _apply_on_host(values: np.ndarray, frame: Frame) -> np.ndarray:
     centre = frame.centre if exact else frame.centre.astype(np.float64) + frame.centre_low
     if values.size <= _CACHED_CELLS:
         with np.errstate(all="ignore"):
-            return ((values - centre) * frame.scale).astype(dtype, order="C", copy=False)
+            centred = values - centre
+            centred *= frame.scale.astype(centred.dtype)
+            return centred.astype(dtype, order="C", copy=False)
     buffer = np.empty(values.size * dtype.itemsize + _ALIGNMENT, np.uint8)
     skip = -buffer.ctypes.data % _ALIGNMENT
     result = buffer[skip : skip + values.size * dtype.itemsize].view(dtype).reshape(values.shape)

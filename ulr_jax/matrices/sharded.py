@@ -97,8 +97,8 @@ def _split(matrix: ChunkedMatrix, rows: int, count: int) -> ChunkedMatrix:
             indices, values = (
                 np.pad(a, (0, longest - part.nnz)) for a in (part.indices, part.data)
             )
-            values = None if chunks.values is None else values
-            return jax.device_get(cut(part.indptr, indices, values, padding, width, size))
+            kept = None if chunks.values is None else values
+            return jax.device_get(cut(part.indptr, indices, kept, padding, width, size))
 
         return jax.tree.map(lambda *leaves: np.stack(leaves), *map(lay_out, parts))
 

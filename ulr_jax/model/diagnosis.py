@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ulr_jax.model import engine, methods
+from ulr_jax.model import methods
 from ulr_jax.model.labels import encode_labels
+from ulr_jax.model.member import row_counts
 from ulr_jax.model.task import Prepared, Task
 from ulr_jax.status import ADVICE, ConvergenceWarning, Status
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
@@ -20,7 +21,7 @@ from ulr_jax.uncertainty.readings import faults, placed_parts, point_values
 
 def report(prepared: Prepared, status: AnyArray) -> None:
     """Raises for invalid input, and warns of fits that did not converge. Silent when traced."""
-    if not is_concrete(status):
+    if status is Status.CONVERGED or not is_concrete(status):
         return
     status = np.asarray(status)
     if not status.any():
@@ -54,7 +55,7 @@ def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str
     def label(column: int) -> str:
         return f"column {column}" + (f" ({names[column]!r})" if names else "")
 
-    counts, scatter = engine.row_counts(task), task.features.scatter
+    counts, scatter = row_counts(task), task.features.scatter
     if scatter is not None:
         for column in scatter.index[np.asarray(scatter.array[1] @ counts == 0)]:
             raise ValueError(

@@ -7,8 +7,10 @@ import jax
 from ulr_jax.devices import flat_mesh
 from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
+from ulr_jax.model.member import build_member
 from ulr_jax.model.model import Model, assemble, estimates
 from ulr_jax.model.sharding import mesh_of, shard_rows, with_automatic_axes
+from ulr_jax.model.starts import pilot, pilot_rows, shares_starts
 from ulr_jax.model.task import DEFAULT_MAX_STEPS, Task, prepare
 
 
@@ -104,9 +106,9 @@ def fit(
 @jax.jit
 def fit_task(task: Task) -> dict[str, Any]:
     """The estimates from one fit to all of a task's rows."""
-    member = engine.build_member(task)
+    member = build_member(task)
     start = None
-    if engine.pilot_rows(task) is not None and engine.shares_starts(task):
-        start = engine.pilot(task, task.l1, task.l2, borrowed=False)
+    if pilot_rows(task) is not None and shares_starts(task):
+        start = pilot(task, task.l1, task.l2, borrowed=False)
     solution = engine.solve(task, member, task.l1, task.l2, start)
     return estimates(task.frame, solution) | {"population": member.learned}

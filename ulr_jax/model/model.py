@@ -1,6 +1,7 @@
 """A fitted model."""
 
 import dataclasses
+import time
 from typing import Any
 
 import jax
@@ -81,7 +82,7 @@ class Model:
         )
 
     def to_frame(self) -> Any:
-        """A pandas table of one model's intercept and coefficients, with a column for each class."""
+        """A pandas table of the intercept and coefficients, with a column for each class."""
         import pandas as pd
 
         if self.classes.ndim > 1:
@@ -146,5 +147,10 @@ def assemble(prepared: Prepared, fields: dict[str, Any], batch: tuple[int, ...] 
 
 def _with_named_status(model: Model) -> Model:
     if is_concrete(model.status) and model.status.ndim == 0:
+        # Sleeping and being woken again would add a sixth to a tiny fit's time.
+        deadline = time.perf_counter() + 3e-4
+        while isinstance(model.status, jax.Array) and not model.status.is_ready():
+            if time.perf_counter() > deadline:
+                break
         return dataclasses.replace(model, status=Status(int(model.status)))
     return model

@@ -17,8 +17,10 @@ from ulr_jax.model import engine
 from ulr_jax.model.blocks import BLOCK_CELLS, Block, Source, check_block, read_blocks
 from ulr_jax.model.diagnosis import explain_invalid, report
 from ulr_jax.model.labels import encode_labels
+from ulr_jax.model.member import Member, datafit_of, row_counts, spread
 from ulr_jax.model.model import Model, assemble, estimates
 from ulr_jax.model.options import FitOptions
+from ulr_jax.model.starts import pilot, shares_starts
 from ulr_jax.model.task import Prepared, Task, prepare
 from ulr_jax.tracing import pytree, static, working_dtype
 
@@ -83,7 +85,7 @@ def block_task(prepared: Prepared, block: Block, rows: int) -> Task:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _ask(question: Callable[..., Any], task: Task, total: Array, *arguments: Any) -> Any:
-    return question(engine.datafit_of(task, task.features, None, task.weights / total), *arguments)
+    return question(datafit_of(task, task.features, None, row_counts(task) / total), *arguments)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -170,12 +172,10 @@ def fit_blocks(source: Source, **options: Unpack[FitOptions]) -> Model:
         structure = dataclasses.replace(task.structure, solver=solver, direct=direct)
         task = dataclasses.replace(task, structure=structure)
     start = None
-    if engine.shares_starts(task):
-        start = jax.jit(engine.pilot, static_argnames="borrowed")(
-            task, task.l1, task.l2, borrowed=False
-        )
+    if shares_starts(task):
+        start = jax.jit(pilot, static_argnames="borrowed")(task, task.l1, task.l2, borrowed=False)
 
-    like = engine.datafit_of(task, task.features, None, task.weights)
+    like = datafit_of(task, task.features, None, row_counts(task))
     plain = dataclasses.replace(task.structure, balanced=False)
 
     def streamed(class_weight: Any, shares: Any, total: float) -> _Streamed:
@@ -193,8 +193,8 @@ def fit_blocks(source: Source, **options: Unpack[FitOptions]) -> Model:
     weighted = shares if class_weight is None else shares * class_weight / scale
     datafit = streamed(class_weight, weighted, survey.total * scale)
     if task.structure.standardize:
-        variance, mean_square = engine.spread(counted.ask("moments"))
-    member = engine.Member(datafit, None, counted.total, variance, mean_square)  # type: ignore[arg-type]
+        variance, mean_square = spread(counted.ask("moments"))
+    member = Member(datafit, None, counted.total, variance, mean_square)  # type: ignore[arg-type]
     # Without jit the solver's loops run in Python, and so can read the source.
     with jax.disable_jit():
         solution = engine.solve(task, member, task.l1, task.l2, start)
@@ -222,7 +222,8 @@ def _block_tasks(source: Source, prepared: Prepared, expected_rows: int) -> Iter
     limit, rows = max(1, BLOCK_CELLS // prepared.task.shape[1]), 0
     for block in read_blocks(source):
         for first in range(0, len(block.y), limit):
-            piece = Block(*(array[first : first + limit] for array in block[:3]), block.names)  # type: ignore[call-arg]
+            X, y, weights = (array[first : first + limit] for array in block[:3])
+            piece = Block(X, y, weights, block.names)
             size = len(piece.y)
             yield block_task(prepared, piece, min(limit, 1 << (size - 1).bit_length()))
             rows += size

@@ -76,12 +76,12 @@ def run_solver(
     structure: Structure,
     stepper: Stepper,
     early_stopping: EarlyStopping | None,
+    flags: dict[str, bool],
     problem: Problem,
     initial: Array,
     limits: Limits,
     start: Start | None,
     valid: AnyArray,
-    **flags: bool,
 ) -> Solution:
     """Runs the structure's solver. `flags` are those of `descend`."""
     if early_stopping is not None:

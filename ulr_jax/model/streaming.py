@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.model import engine
 from ulr_jax.model.blocks import Source, check_block, read_blocks
 from ulr_jax.model.diagnosis import report
+from ulr_jax.model.member import build_member, pose
 from ulr_jax.model.model import Model, assemble, estimates
 from ulr_jax.model.options import FitOptions
 from ulr_jax.model.out_of_core import block_task, prepare_from_block
@@ -35,7 +35,8 @@ def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -
     allowed = {"l1", "l2", "penalty_factor", "classes", "num_classes", "intercept"}
     if unknown := sorted(set(options) - allowed):
         raise ValueError(f"fit_stream takes the options {sorted(allowed)}, got {unknown}")
-    prepared, state, rows, size = None, None, 0, 1
+    state: Any = None
+    prepared, rows, size = None, 0, 1
     for block in read_blocks(batches):
         check_block(block, rows)
         rows += len(block.y)
@@ -63,7 +64,7 @@ def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -
 @functools.partial(jax.jit, static_argnums=0)
 def _step(optimiser: Any, task: Task, state: tuple[Any, ...]) -> tuple[Any, ...]:
     params, average, memory, steps, mean_value = state
-    problem: Problem = engine.pose(task, engine.build_member(task), task.l1, task.l2)[0]
+    problem: Problem = pose(task, build_member(task), task.l1, task.l2)[0]
     value, gradient = problem.value_and_grad(params)
     update, memory = optimiser.update(problem.violation(params, gradient), memory, params)
     params += jnp.where(problem.free, update, 0)

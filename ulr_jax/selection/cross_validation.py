@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.devices import map_over_devices
-from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
 from ulr_jax.model.fit import fit_task
 from ulr_jax.model.model import Model, assemble
 from ulr_jax.model.options import FitOptions, check_choice
 from ulr_jax.model.predict import probabilities
+from ulr_jax.model.starts import penalty_pairs, shared_start
 from ulr_jax.model.task import Task, prepare
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
@@ -76,7 +76,7 @@ class CrossValidation:
         """The strongest penalty (by l1, then l2) within one standard error of the best score."""
         mean, error = self._losses(metric)
         close = mean <= (mean + error)[mean.argmin()]
-        l1, l2 = engine.penalty_pairs(self.l1, self.l2)
+        l1, l2 = penalty_pairs(self.l1, self.l2)
         close &= l1 == jnp.where(close, l1, -1).max()
         return self._choice(jnp.where(close, l2, -1).argmax())
 
@@ -90,7 +90,7 @@ class CrossValidation:
         return jnp.where(jnp.isnan(mean), jnp.inf, mean), jnp.sqrt(variance / scores.shape[-1])
 
     def _choice(self, flat: Array) -> Choice:
-        l1, l2 = engine.penalty_pairs(self.l1, self.l2)
+        l1, l2 = penalty_pairs(self.l1, self.l2)
         shape = np.shape(self.l1) + np.shape(self.l2)
         return Choice(l1[flat], l2[flat], jnp.unravel_index(flat, shape) if shape else ())
 
@@ -173,7 +173,7 @@ def _cross_validate(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]
     task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)
     task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid())
-    starts = fold_fits.for_each_fold(task, plan.folds, engine.shared_start(task))
+    starts = fold_fits.for_each_fold(task, plan.folds, shared_start(task))
 
     def one_repeat(repeat: Array) -> tuple[dict[str, Any], Array]:
         ids = splitter.fold_ids(jax.random.fold_in(task.key, repeat), repeat)

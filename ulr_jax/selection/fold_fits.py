@@ -10,8 +10,11 @@ from jax import Array, lax
 from ulr_jax.devices import AXIS, SPLIT, WHOLE, on_each_device, replicated
 from ulr_jax.losses.misclassified import observed_logits
 from ulr_jax.model import engine
+from ulr_jax.model.member import build_member, row_counts
 from ulr_jax.model.memory import require_memory
 from ulr_jax.model.model import estimates
+from ulr_jax.model.sizes import members_per_block
+from ulr_jax.model.starts import along_penalties
 from ulr_jax.model.task import Task
 from ulr_jax.selection.metrics import score_folds
 from ulr_jax.solvers.problem import Solution, Start
@@ -23,12 +26,12 @@ _FOLD_AXIS = "ulr_jax.folds"
 def fold_blocks(task: Task, folds: int) -> tuple[int, int]:
     """How many blocks the folds are fitted in, and how many each holds."""
     devices = 1 if task.mesh is None else task.mesh.size
-    blocks = -(-folds // (devices * engine.members_per_block(task))) * devices
+    blocks = -(-folds // (devices * members_per_block(task))) * devices
     return blocks, -(-folds // blocks)
 
 
 def repeats_per_block(task: Task, folds: int) -> int:
-    return max(1, engine.members_per_block(task) // folds)
+    return max(1, members_per_block(task) // folds)
 
 
 def divide_mesh(task: Task, repeats: int) -> tuple[Task, Any]:
@@ -65,11 +68,11 @@ def fit_folds(
         Results with axes (penalties, folds, ...), besides the out-of-fold "logits", which have
         axes (penalties, m) or (penalties, m, K); and each fold's start for a similar task.
     """
-    counts = engine.row_counts(task)
+    counts = row_counts(task)
 
     def fit_fold(fold: Array, start: Start | None) -> tuple[Any, Start | None]:
         held = ids == fold
-        member = engine.build_member(task, jnp.where(held, 0, counts))
+        member = build_member(task, jnp.where(held, 0, counts))
 
         def keep(solution: Solution) -> tuple[dict[str, Any], Array]:
             logits = engine.logits(task, member, solution.params)
@@ -83,7 +86,7 @@ def fit_folds(
                 kept |= {name: fields[name] for name in ("coef", "intercept")}
             return kept, pooled
 
-        return engine.along_penalties(task, member, start, keep, in_batch=True)
+        return along_penalties(task, member, start, keep, in_batch=True)
 
     def fit_block(logits: Array, inputs: tuple[Array, Start | None]) -> tuple[Array, Any]:
         fit_all = jax.vmap(fit_fold, out_axes=((0, None), 0), axis_name=_FOLD_AXIS)

@@ -9,8 +9,10 @@ from jax import Array
 
 from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
+from ulr_jax.model.member import Member, build_member, pose
 from ulr_jax.model.model import Model, assemble, estimates
 from ulr_jax.model.options import FitOptions, check_count
+from ulr_jax.model.starts import along_penalties, penalty_pairs
 from ulr_jax.model.task import Task, prepare
 from ulr_jax.selection.fold_fits import unflatten_penalties
 
@@ -51,11 +53,11 @@ def _fractions(task: Task, count: int, min_ratio: float | None) -> Any:
 
 @jax.jit
 def _grid(task: Task, fractions: Array) -> tuple[Array, Array]:
-    member = engine.build_member(task)
+    member = build_member(task)
     null = engine.solve(task, member, jnp.finfo(task.targets.dtype).max ** 0.6, 0.0)
 
-    def largest(task: Task, member: engine.Member, params: Array) -> Array:
-        problem, _, _ = engine.pose(task, member, 1.0, 0.0)
+    def largest(task: Task, member: Member, params: Array) -> Array:
+        problem, _, _ = pose(task, member, 1.0, 0.0)
         assert problem.l1 is not None
         gradient = jnp.abs(problem.value_and_grad(params)[1])
         return jnp.where(
@@ -103,9 +105,9 @@ def path(
 
 @jax.jit
 def _path(task: Task) -> dict[str, Any]:
-    member = engine.build_member(task)
-    fields, _ = engine.along_penalties(task, member, None, lambda s: estimates(task.frame, s))
-    fields["l1"], fields["l2"] = engine.penalty_pairs(task.l1, task.l2)
+    member = build_member(task)
+    fields, _ = along_penalties(task, member, None, lambda s: estimates(task.frame, s))
+    fields["l1"], fields["l2"] = penalty_pairs(task.l1, task.l2)
     count = len(fields["l1"])
     fields["population"] = jax.tree.map(
         lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)), member.learned

@@ -12,10 +12,10 @@ from jax import Array, lax
 
 from ulr_jax.devices import map_over_devices
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
 from ulr_jax.model.methods import CORRECTIONS
 from ulr_jax.model.options import FitOptions, check_choice, check_count
+from ulr_jax.model.starts import cold_start
 from ulr_jax.model.task import Prepared, Task, prepare, shaped
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
@@ -224,7 +224,7 @@ def _sweep(
 
         parts = [lax.map(functools.partial(corrected, name), w) for name in corrections]
         if len(source):
-            cold = fold_fits.for_each_fold(task, plan.folds, engine.cold_start(task))
+            cold = fold_fits.for_each_fold(task, plan.folds, cold_start(task))
             parts.insert(0, lax.scan(one_stage, cold, (source, factor.astype(w.dtype), level))[1])
         results = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
         return {name: leaf[stage_of] for name, leaf in results.items()}, ids

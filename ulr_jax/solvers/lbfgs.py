@@ -30,12 +30,13 @@ def approach(problem: Problem, initial: Array, limits: Limits) -> tuple[Array, A
         return value, jnp.sum(scale * frame.centre(gradient) * tangents[0])
 
     optimiser = optax.lbfgs()
+    value_and_grad: Any = optax.value_and_grad_from_state(objective)
     # Separation must be judged before the fit runs so far that rounding hides it.
     goal = jnp.where(problem.may_diverge, jnp.maximum(limits.tol**2, 1e-4), limits.tol**2)
 
     def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         point, state, steps = carry[:3]
-        value, gradient = optax.value_and_grad_from_state(objective)(point, state=state)
+        value, gradient = value_and_grad(point, state=state)
         step, state = optimiser.update(
             gradient, state, point, value=value, grad=gradient, value_fn=objective
         )

@@ -28,6 +28,11 @@ class _Iterate(NamedTuple):
     steps: Array
 
 
+def _dots(*pairs: tuple[Array, Array]) -> Array:
+    """Several inner products in one reduction; on small problems each launch counts."""
+    return jnp.stack([(left * right).ravel() for left, right in pairs]).sum(axis=1)
+
+
 @dataclasses.dataclass(frozen=True)
 class ProjectedCG(MatrixFree):
     """A `Stepper` for L1 that needs only products with the features."""
@@ -39,15 +44,15 @@ class ProjectedCG(MatrixFree):
         penalised = problem.l1 > 0
         product = problem.hessian_product(params)
         frame = centring(problem.loss.curvature_moments(params), problem.l2, problem.free)
-        accuracy = jnp.where(problem.may_diverge, 1e-3, 0.2)
+        accuracy = jnp.where(problem.may_diverge, 1e-3, 0.25)
 
         def advance(state: _Iterate) -> _Iterate:
             point = state.point
             violation = problem.violation(point, state.gradient)
             scaled = frame.inverse_diagonal * violation
-            size = jnp.sum(scaled * violation)
+            size, overlap = _dots((scaled, violation), (scaled, state.violation))
             # Polak and Ribière's rule restarts by itself when the working set changes much.
-            momentum = (size - jnp.sum(scaled * state.violation)) / state.violation_size
+            momentum = (size - overlap) / state.violation_size
             kept = jnp.where(penalised & (point == 0), 0, state.direction)
             direction = jnp.where(momentum > 0, momentum, 0) * kept - scaled
             sign = jnp.where(penalised, jnp.sign(jnp.where(point == 0, -violation, point)), 0)
@@ -55,7 +60,7 @@ class ProjectedCG(MatrixFree):
             step = jnp.where(sign * (point + step) < 0, -point, step)
 
             image = frame.centre(product(frame.to_params(step)))
-            fall, curvature = -jnp.sum(violation * step), jnp.sum(step * image)
+            fall, curvature = _dots((-violation, step), (step, image))
             useful = (fall > 0) & (curvature > 0)
             best = jnp.where(useful, fall / curvature, 0)
             to_zero = jnp.where(sign * step < 0, -point / step, jnp.inf)

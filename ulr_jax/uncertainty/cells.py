@@ -123,6 +123,7 @@ def to_cells(X: Uncertain, weights: AnyArray | None, frame: Frame | None) -> tup
     cells = Cells(
         readings.side_by_side(X, lambda _, at: values[at[0]]),
         **{field: merge(found[field]) for field in ("sd", "scatter", "ends", "deviations")},
+        sharded=False,
         correlations=tuple(found["correlations"]),
         spreads=tuple(block for block in found["spreads"] if block.columns),
     )
