@@ -149,7 +149,7 @@ def _with_named_status(model: Model) -> Model:
     if is_concrete(model.status) and model.status.ndim == 0:
         # Sleeping and being woken again would add a sixth to a tiny fit's time.
         deadline = time.perf_counter() + 3e-4
-        while isinstance(model.status, jax.Array) and not model.status.is_ready():
+        while hasattr(model.status, "is_ready") and not model.status.is_ready():
             if time.perf_counter() > deadline:
                 break
         return dataclasses.replace(model, status=Status(int(model.status)))

@@ -170,7 +170,7 @@ def prepare(
     numbers, valid = _narrow(arguments, encoded.valid)
 
     known_l1 = is_concrete(arguments["l1"])
-    has_l1 = not known_l1 or np.count_nonzero(arguments["l1"]) > 0
+    has_l1 = not known_l1 or bool(np.count_nonzero(arguments["l1"]))
     early_stopping = EarlyStopping() if early_stopping is True else early_stopping or None
     if early_stopping is not None:
         if not isinstance(early_stopping, EarlyStopping):
@@ -198,7 +198,7 @@ def prepare(
         columns,
         parameters,
         has_l1,
-        has_l2=not known_l2 or np.count_nonzero(arguments["l2"]) > 0,
+        has_l2=not known_l2 or bool(np.count_nonzero(arguments["l2"])),
         sparse=isinstance(features, ChunkedMatrix),
         needs_hessian=firth,
         linear=plain and methods.is_convex(method) and curvature == "analytic",

@@ -169,8 +169,8 @@ def _stale(setting: _Setting, state: _State) -> Array:
 
 def _refresh(setting: _Setting, state: _State) -> _State:
     # The barrier keeps the compiler from hoisting the work out of its loop.
-    params, _ = lax.optimization_barrier((state.params, state.debt))
-    memory, full_rank = setting.stepper.refresh(setting.problem, params)
+    state = lax.optimization_barrier(state)
+    memory, full_rank = setting.stepper.refresh(setting.problem, state.params)
     fresh = jnp.asarray(True)
     return state._replace(memory=memory, full_rank=full_rank, fresh=fresh, debt=jnp.int32(0))
 

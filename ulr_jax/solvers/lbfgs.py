@@ -30,15 +30,15 @@ def approach(problem: Problem, initial: Array, limits: Limits) -> tuple[Array, A
         return value, jnp.sum(scale * frame.centre(gradient) * tangents[0])
 
     optimiser = optax.lbfgs()
-    value_and_grad: Any = optax.value_and_grad_from_state(objective)
+    evaluate: Any = optax.value_and_grad_from_state(objective)
     # Separation must be judged before the fit runs so far that rounding hides it.
     goal = jnp.where(problem.may_diverge, jnp.maximum(limits.tol**2, 1e-4), limits.tol**2)
 
     def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         point, state, steps = carry[:3]
-        value, gradient = value_and_grad(point, state=state)
+        value, grad = evaluate(point, state=state)
         step, state = optimiser.update(
-            gradient, state, point, value=value, grad=gradient, value_fn=objective
+            grad, state, point, value=value, grad=grad, value_fn=objective
         )
         fell = optax.tree.get(state, "value") < value
         steep = jnp.sum(jnp.square(optax.tree.get(state, "grad"))) > goal * value
