@@ -25,7 +25,7 @@ def approach(problem: Problem, initial: Array, limits: Limits) -> tuple[Array, A
         return problem.value_and_grad(params_at(point))[0]
 
     @objective.defjvp
-    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    def derivative(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         value, gradient = problem.value_and_grad(params_at(primals[0]))
         return value, jnp.sum(scale * frame.centre(gradient) * tangents[0])
 
