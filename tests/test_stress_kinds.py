@@ -1,0 +1,47 @@
+"""Seeded random uncertain and multiclass problems: float32 in any units against float64."""
+
+import os
+
+import jax
+import numpy as np
+import pytest
+from cases import simulate
+
+import ulr_jax as ulr
+
+SEEDS = int(os.environ.get("ULR_JAX_STRESS_SEEDS", "15"))
+pytestmark = pytest.mark.filterwarnings("ignore::ulr_jax.status.ConvergenceWarning")
+
+# Each takes the truth, an sd for each cell, three standard errors for each, and the units.
+KINDS = {
+    "gaussian": lambda x, sd, z, unit: ulr.Gaussian((x + sd * z[..., 0]) * unit, sd * unit),
+    "replicates": lambda x, sd, z, unit: ulr.Replicates((x[..., None] + z / 2) * unit[:, None]),
+    "interval": lambda x, sd, z, unit: ulr.Interval(np.floor(x) * unit, np.ceil(x) * unit),
+    "draws": lambda x, sd, z, unit: ulr.Draws((x[..., None] + sd[..., None] * z) * unit[:, None]),
+    "softmax": lambda x, sd, z, unit: x * unit,
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_converged_fits_agree_with_float64(kind):
+    gaps, classes = {}, 3 if kind == "softmax" else None
+    for seed in range(SEEDS):
+        rng = np.random.default_rng(seed)
+        x, y = simulate(seed, 300, 3, classes)
+        x, y = x + rng.choice([0, 1000]), y * (rng.random(300) < rng.choice([1, 0.15]))
+        sd, z = rng.uniform(0.01, 0.5, x.shape), rng.normal(size=(*x.shape, 3))
+        weights = rng.integers(0, 4, 300) if seed % 2 else np.ones(300)
+        l2 = rng.choice([0, 1e-2])
+        options = {"weights": weights, "l2": l2, "standardize": True, "num_classes": classes}
+
+        features = KINDS[kind](x, sd, z, 10 ** rng.uniform(-8, 8, 3))
+        model = ulr.fit(features, y, **options)
+        probabilities = np.asarray(ulr.predict_proba(model, features))
+        with jax.enable_x64(True):
+            features = KINDS[kind](x, sd, z, np.ones(3))
+            exact = ulr.fit(features, y, **options)
+            expected = np.asarray(ulr.predict_proba(exact, features))
+        if model.converged:
+            gaps[seed] = abs(probabilities - expected).max() if exact.converged else np.inf
+    assert len(gaps) >= 0.8 * SEEDS
+    assert not {seed: gap for seed, gap in gaps.items() if not gap < 2e-3}
