@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.harness import once, show_time
+from bench.harness import median_time, once, show_time
 
 
 def sweep(repeats):
@@ -27,7 +27,7 @@ def sparse(size):
 
     X, y = simulate(size, size, 50)
     assert ulr.fit(X, y, l2=1 / size).converged
-    seconds = once(lambda: ulr.fit(X, y, l2=1 / size))[1]
+    seconds = median_time(lambda: ulr.fit(X, y, l2=1 / size), budget=4)
     return f"Sparse ridge fit, {size:,} × {size:,}, {X.nnz / 1e6:.0f}M non-zeros", seconds
 
 
