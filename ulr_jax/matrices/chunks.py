@@ -142,10 +142,6 @@ class ChunkedMatrix:
     def shape(self) -> tuple[int, int]:
         return self.by_rows.rows, self.by_columns.rows
 
-    @property
-    def stored(self) -> int:
-        return self.by_rows.indices.size
-
     def dot(self, vector: Array) -> Array:
         return multiply(self.by_rows, vector)
 

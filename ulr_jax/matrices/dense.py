@@ -23,10 +23,6 @@ class DenseMatrix:
     def shape(self) -> tuple[int, int]:
         return self.values.shape
 
-    @property
-    def stored(self) -> int:
-        return self.values.size
-
     def dot(self, vector: Array) -> Array:
         if self.transposed is not None:
             return matmul(vector, self.transposed)

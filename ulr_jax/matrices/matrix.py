@@ -11,11 +11,6 @@ class Matrix(Protocol):
     @property
     def shape(self) -> tuple[int, int]: ...
 
-    @property
-    def stored(self) -> int:
-        """The number of entries that one product reads."""
-        ...
-
     def dot(self, vector: Array) -> Array:
         """X v, of shape (m,)."""
         ...

@@ -28,10 +28,6 @@ class RowSharded:
     shape: tuple[int, int] = static()
     mesh: Mesh = static()
 
-    @property
-    def stored(self) -> int:
-        return self.parts.stored
-
     def _each(
         self, product: Callable[[Matrix, Array], Array], vector: Array, summed: bool
     ) -> Array:
