@@ -10,7 +10,8 @@ import ulr_jax as ulr
 from bench import dense, sparse
 from bench.harness import data_file, median_time, once, show_time
 
-SMOOTH, LASSO = ("newton", "newton-cg", "row-space", "lbfgs"), ("proximal-newton", "interior-point")
+SMOOTH = ("newton", "newton-cg", "nonlinear-cg", "row-space", "lbfgs")
+LASSO = ("proximal-newton", "nonlinear-cg", "interior-point")
 
 
 def problems():
@@ -23,7 +24,7 @@ def problems():
 
 
 def compare():
-    print(f"| Data | {' | '.join(f'`{name}`' for name in SMOOTH + LASSO)} |\n{'| --- ' * 7}|")
+    print(f"| Data | {' | '.join(f'`{name}`' for name in SMOOTH + LASSO)} |\n{'| --- ' * 9}|")
     for name, X, y in problems():
         X = ulr.SparseMatrix.from_scipy(X) if hasattr(X, "tocsr") else X
         l1, cells = float(ulr.l1_grid(X, y, count=1)[0]) / 30, []

@@ -21,6 +21,11 @@ matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 contract = functools.partial(jnp.tensordot, axes=1, precision=lax.Precision.HIGHEST)
 
 
+def inner(left: jax.Array, right: jax.Array) -> jax.Array:
+    """The sum of the products. On CPU that is one kernel, where `sum` compiles up to four."""
+    return jnp.vdot(left, right, precision=lax.Precision.HIGHEST)
+
+
 def static(default: Any = dataclasses.MISSING) -> Any:
     """Declares a field of a `pytree` class that is part of its structure, not a leaf."""
     return dataclasses.field(default=default, metadata={"static": True})

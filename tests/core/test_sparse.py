@@ -135,8 +135,8 @@ def test_all_solvers_reach_the_optimum(data_folder, name):
         "l1": [liblinear | {"l1_ratio": 1, "tol": 1e-5}],
     }
     solvers = {
-        "l2": ["newton-cg", "row-space", "lbfgs"] + ["newton"] * small,
-        "l1": ["proximal-newton", "interior-point"],
+        "l2": ["newton-cg", "nonlinear-cg", "row-space", "lbfgs"] + ["newton"] * small,
+        "l1": ["proximal-newton", "nonlinear-cg", "interior-point"],
     }
     for kind, names in solvers.items():
         fits = [LogisticRegression(C=0.1, **peer).fit(x, y) for peer in peers[kind]]

@@ -84,6 +84,8 @@ CASES = [
     *[(solver, (120, 8), False) for solver in ("proximal-newton", "interior-point")],
     ("row-space", (40, 300), False),
     ("proximal-newton", (40, 300), False),
+    ("nonlinear-cg", (40, 300), False),
+    ("nonlinear-cg", (120, 40), True),
     ("newton-cg", (120, 40), True),
     ("interior-point", (120, 40), True),
 ]
@@ -103,6 +105,7 @@ def test_no_fit_is_wrong_while_converged(solver, shape, sparse):
             features = sp.csr_array((x[pattern], pattern), shape)
             x = features.toarray()
         lasso = solver in ("proximal-newton", "interior-point")
+        lasso |= solver == "nonlinear-cg" and seed % 2 == 0
         l1 = lasso * 10 ** rng.uniform(-4, -1)
         l2 = (solver == "row-space" or rng.random() < 0.5) * 10 ** rng.uniform(-6, 0)
         # Standardising is a penalty factor here, which keeps to one program.

@@ -13,10 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import AnyArray, map_in_blocks, on_cpu, pytree, static
-
-_WIDTHS = (4, 8, 16)
-_CHUNK_COST = 3  # The segment sum's cost for each chunk, in slots.
+from ulr_jax.tracing import AnyArray, map_in_blocks, pytree, static
 
 
 @pytree
@@ -29,58 +26,25 @@ class Chunks:
         owners: Each chunk's row, ascending.
         rows: The number of rows.
         slot_axis: The axis of `indices` and `values` that runs along a chunk.
+        power: What the values are raised to.
     """
 
-    indices: Array
-    values: Array | None
-    owners: Array
+    indices: AnyArray
+    values: AnyArray | None
+    owners: AnyArray
     rows: int = static()
     slot_axis: int = static()
+    power: int = static(1)
 
     def squared(self) -> "Chunks":
-        return self if self.values is None else replace(self, values=jnp.square(self.values))
-
-
-def plan_chunks(lengths: np.ndarray) -> tuple[int, int]:
-    """The cheapest chunk width for rows of these lengths, and the number of chunks."""
-    counts = {width: int(((lengths + (width - 1)) // width).sum()) for width in _WIDTHS}
-    width = min(counts, key=lambda width: counts[width] * (width + _CHUNK_COST))
-    return width, round_up(counts[width])
-
-
-def round_up(count: int) -> int:
-    """Rounds up by at most 6%, so that similar matrices share one compiled program."""
-    step = 1 << max(count.bit_length() - 5, 0)
-    return max(-(-count // step) * step, 1)
-
-
-def cut_into_chunks(
-    pointers: Array, indices: Array, values: Array | None, columns: int, width: int, count: int
-) -> Chunks:
-    """Lays out a matrix given in compressed sparse row form."""
-    rows = len(pointers) - 1
-    ends = jnp.cumsum((jnp.diff(pointers) + (width - 1)) // width)
-    row_starts = jnp.zeros(count, jnp.int32).at[ends[:-1]].add(1, mode="drop")
-    owners = jnp.cumsum(row_starts, dtype=jnp.int32)
-    first_chunk = jnp.pad(ends, (1, 0))[owners]
-    starts = pointers[owners] + (jnp.arange(count, dtype=pointers.dtype) - first_chunk) * width
-    slot_axis = 1 if on_cpu() else 0
-    starts, stops = lax.optimization_barrier((starts, pointers[owners + 1]))
-    slots = jnp.expand_dims(jnp.arange(width, dtype=starts.dtype), 1 - slot_axis)
-    positions = jnp.expand_dims(starts, slot_axis) + slots
-    used = positions < jnp.expand_dims(stops, slot_axis)
-
-    def fill(entries: Array, padding: int) -> Array:
-        return jnp.where(used, entries.at[positions].get(mode="clip"), padding)
-
-    padded_values = None if values is None else fill(values, 0)
-    return Chunks(fill(indices, columns).astype(jnp.int32), padded_values, owners, rows, slot_axis)
+        return self if self.values is None else replace(self, power=2 * self.power)
 
 
 def _multiply(chunks: Chunks, vectors: Array) -> Array:
     """The product with (columns, ...) `vectors`."""
     trailing = tuple(range(1, vectors.ndim))
-    padded = jnp.pad(vectors, [(0, 1)] + [(0, 0)] * len(trailing))
+    # Were this the same for X and X², the compiler would store each slot's gathers for them both.
+    padded = jnp.pad(vectors, [(0, chunks.power)] + [(0, 0)] * len(trailing))
     padded = lax.optimization_barrier(padded)
 
     def term(slot: int) -> Array:
@@ -92,7 +56,9 @@ def _multiply(chunks: Chunks, vectors: Array) -> Array:
         )
         if chunks.values is None:
             return gathered
-        return gathered * jnp.expand_dims(take(chunks.values), trailing).astype(vectors.dtype)
+        values = jnp.expand_dims(take(chunks.values), trailing).astype(vectors.dtype)
+        # One factor at a time, or a loop would keep a squared copy of the matrix.
+        return functools.reduce(jnp.multiply, [values] * chunks.power, gathered)
 
     terms = [term(slot) for slot in range(chunks.indices.shape[chunks.slot_axis])]
     sums = lax.optimization_barrier(functools.reduce(jnp.add, terms))

@@ -77,16 +77,6 @@ def _inspect(pointers: Array, indices: Array, values: Array, columns: int) -> tu
     return ascending & sound, jnp.all(values == 1)
 
 
-def transpose_on_host(by_rows: Compressed, shape: tuple[int, int]) -> Compressed:
-    """XLA sorts slowly on CPU, and SciPy transposes by counting."""
-    from scipy.sparse import csr_array
-
-    pointers, indices, values = by_rows
-    carried = np.ones(len(indices), bool) if values is None else values
-    flipped = csr_array((carried, indices, pointers), shape=shape).tocsc()
-    return flipped.indptr, flipped.indices, None if values is None else flipped.data
-
-
 def _canonical(matrix: Any) -> Any:
     """Sorted CSR without repeats. SciPy's conversions trust the indices, so those come first."""
     if matrix.format == "coo":
@@ -121,10 +111,16 @@ def _check_finite(matrix: Any, values: np.ndarray) -> None:
 def _centre_before_narrowing(matrix: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Takes the offset out of columns without zeros, such as dates."""
     rows, columns = matrix.shape
-    low, middle, high = np.sort(matrix[[0, rows // 2, rows - 1]].toarray(), axis=0)
+    sample = np.zeros((3, columns), values.dtype)
+    for dense, row in zip(sample, (0, rows // 2, rows - 1), strict=True):
+        own = slice(*matrix.indptr[row : row + 2])
+        dense[matrix.indices[own]] = values[own]
+    if not sample.all(axis=0).any():
+        return values, np.zeros(columns)
+    low, middle, high = np.sort(sample, axis=0)
     with np.errstate(all="ignore"):
         far = np.isfinite(middle) & (np.abs(middle) > 16 * np.minimum(middle - low, high - middle))
-    if not (far & (low != 0) & (high != 0)).any():
+    if not far.any():
         return values, np.zeros(columns)
     indices = matrix.indices[: len(values)]
     shift = np.where(far & (np.bincount(indices, minlength=columns) == rows), middle, 0.0)

@@ -1,18 +1,16 @@
 """The centre and scale in which every fit works, so that float32 serves raw data."""
 
 import functools
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ulr_jax.matrices.host import aligned_empty, map_in_threads, thread_count
 from ulr_jax.tracing import AnyArray, host_or_device, is_concrete, namespace, working_dtype
 
 _SAMPLE_ROWS = 33
-_ALIGNMENT = 64  # JAX uses a NumPy buffer in place only if it starts on such a boundary.
 _CACHED_CELLS = 2**17
 
 
@@ -123,12 +121,10 @@ def _apply_on_host(values: np.ndarray, frame: Frame) -> np.ndarray:
             centred = values - centre
             centred *= frame.scale.astype(centred.dtype)
             return centred.astype(dtype, order="C", copy=False)
-    buffer = np.empty(values.size * dtype.itemsize + _ALIGNMENT, np.uint8)
-    skip = -buffer.ctypes.data % _ALIGNMENT
-    result = buffer[skip : skip + values.size * dtype.itemsize].view(dtype).reshape(values.shape)
+    result = aligned_empty(values.shape, dtype)
     step = max(1, _CACHED_CELLS * len(values) // values.size)
-    workers = min(os.cpu_count() or 1, 8, -(-values.size // (16 * _CACHED_CELLS)))
-    share = -(-len(values) // workers)
+    threads = thread_count(values.size // 4)
+    share = -(-len(values) // threads)
 
     def convert(first: int) -> None:
         with np.errstate(all="ignore"):
@@ -137,6 +133,5 @@ def _apply_on_host(values: np.ndarray, frame: Frame) -> np.ndarray:
                 np.subtract(values[rows], centre, out=result[rows], casting="same_kind")
                 result[rows] *= frame.scale
 
-    with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(convert, range(0, len(values), share)))
+    map_in_threads(convert, range(0, len(values), share), threads)
     return result

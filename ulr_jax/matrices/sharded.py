@@ -10,8 +10,10 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding
 
 from ulr_jax.devices import AXIS, SPLIT, WHOLE, on_each_device
-from ulr_jax.matrices.chunks import ChunkedMatrix, Chunks, cut_into_chunks, plan_chunks
+from ulr_jax.matrices.chunks import ChunkedMatrix, Chunks
+from ulr_jax.matrices.compressed import Compressed
 from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.matrices.layout import cut_on_host, plan_chunks, row_lengths, transpose_on_host
 from ulr_jax.matrices.matrix import Matrix
 from ulr_jax.tracing import is_concrete, pytree, static
 
@@ -66,36 +68,26 @@ def shard_matrix(matrix: DenseMatrix | ChunkedMatrix, rows: int, mesh: Mesh) -> 
 
 def _split(matrix: ChunkedMatrix, rows: int, count: int) -> ChunkedMatrix:
     """`count` matrices of `rows` rows each, laid out alike so that they stack."""
-    from scipy.sparse import csr_array
-
-    chunks, columns = matrix.by_rows, matrix.shape[1]
-    indices = np.moveaxis(np.asarray(chunks.indices), chunks.slot_axis, 1)
+    chunks, columns = jax.device_get(matrix.by_rows), matrix.shape[1]
+    indices, values = jax.tree.map(
+        lambda slots: np.moveaxis(slots, chunks.slot_axis, 1), (chunks.indices, chunks.values)
+    )
     used = indices < columns
-    values = (
-        np.ones(indices.shape, bool)
-        if chunks.values is None
-        else np.moveaxis(np.asarray(chunks.values), chunks.slot_axis, 1)
+    entries = jax.tree.map(lambda slots: slots[used], (indices, values))
+    lengths = np.bincount(chunks.owners, used.sum(axis=1), rows * count)
+    pointers = np.append(0, lengths.cumsum()).astype(np.int32)
+
+    def block(first: int) -> Compressed:
+        own = pointers[first : first + rows + 1]
+        return own - own[0], *jax.tree.map(lambda array: array[own[0] : own[-1]], entries)
+
+    def stack(parts: list[list[Compressed]], padding: int) -> Chunks:
+        plan = plan_chunks(np.stack([row_lengths(bands) for bands in parts]))
+        laid_out = (cut_on_host(bands, padding, plan) for bands in parts)
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *laid_out)
+
+    blocks = [block(first) for first in range(0, rows * count, rows)]
+    return ChunkedMatrix(
+        stack([[block] for block in blocks], columns),
+        stack([transpose_on_host(block, columns) for block in blocks], rows),
     )
-    lengths = np.bincount(np.asarray(chunks.owners), used.sum(axis=1), rows * count).astype(int)
-    whole = csr_array(
-        (values[used], indices[used], np.append(0, lengths.cumsum())), (rows * count, columns)
-    )
-    blocks = [whole[first : first + rows] for first in range(0, rows * count, rows)]
-    longest = max(block.nnz for block in blocks) + 1
-    cut = jax.jit(cut_into_chunks, static_argnums=(3, 4, 5))
-
-    def stack(parts: list[Any], padding: int) -> Chunks:
-        lengths = [np.diff(part.indptr) for part in parts]
-        width = plan_chunks(np.concatenate(lengths))[0]
-        size = max(1, *(int((-(-length // width)).sum()) for length in lengths))
-
-        def lay_out(part: Any) -> Chunks:
-            indices, values = (
-                np.pad(a, (0, longest - part.nnz)) for a in (part.indices, part.data)
-            )
-            kept = None if chunks.values is None else values
-            return jax.device_get(cut(part.indptr, indices, kept, padding, width, size))
-
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(lay_out, parts))
-
-    return ChunkedMatrix(stack(blocks, columns), stack([block.tocsc() for block in blocks], rows))

@@ -8,16 +8,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.matrices.chunks import ChunkedMatrix, cut_into_chunks, plan_chunks
+from ulr_jax.matrices.chunks import ChunkedMatrix, Chunks
 from ulr_jax.matrices.compressed import (
     Compressed,
     accept_on_device,
     accept_on_host,
     check_outline,
     check_range,
-    transpose_on_host,
 )
 from ulr_jax.matrices.frame import Frame, scale_for, split_centre, uncentred
+from ulr_jax.matrices.layout import (
+    Plan,
+    cut_on_device,
+    cut_on_host,
+    plan_chunks,
+    pointers_of,
+    row_lengths,
+    transpose_on_device,
+    transpose_on_host,
+)
 from ulr_jax.tracing import AnyArray, is_concrete, on_cpu, pytree, working_dtype
 
 _TRACED_WIDTH = 8
@@ -73,14 +82,8 @@ class SparseMatrix:
         by_rows, shift = None if on_cpu() else accept_on_device(matrix), 0.0
         if by_rows is None:
             by_rows, shift = accept_on_host(matrix)
-        rows, columns = matrix.shape
-        if on_cpu():
-            by_columns = transpose_on_host(by_rows, matrix.shape)
-        else:
-            by_rows = jax.device_put(by_rows)
-            by_columns = _transpose(by_rows, columns)
-        plans = tuple(plan_chunks(np.diff(np.asarray(part[0]))) for part in (by_rows, by_columns))
-        stored, centre, scale = _lay_out(by_rows, by_columns, (rows, columns), plans)
+        lay_out = _lay_out_for_cpu if on_cpu() else _lay_out_for_accelerator
+        stored, centre, scale = lay_out(by_rows, matrix.shape)
         high, low = split_centre(np, shift + np.asarray(centre, float))
         return cls(stored, Frame(high, low, np.asarray(scale)), np.True_)
 
@@ -110,51 +113,63 @@ def as_sparse(X: Any) -> SparseMatrix | None:
     return SparseMatrix.from_jax(X) if hasattr(type(X), "nse") else None
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _transpose(by_rows: Compressed, columns: int) -> Compressed:
-    pointers, indices, values = by_rows
-    positions = jnp.arange(len(indices), dtype=jnp.int32)
-    keys, order = lax.sort((indices, positions), num_keys=1)
-    rows = jnp.cumsum(jnp.zeros_like(positions).at[pointers[1:-1]].add(1, mode="drop"))
-    return _pointers(keys, columns), rows[order], None if values is None else values[order]
+_Layout = tuple[ChunkedMatrix, AnyArray, AnyArray]
+"""A matrix in its frame, and that frame's centre and scale."""
+
+_shifted = jax.jit(ChunkedMatrix.shifted)
 
 
-def _pointers(sorted_indices: Array, size: int) -> Array:
-    return jnp.searchsorted(sorted_indices, jnp.arange(size + 1)).astype(jnp.int32)
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _lay_out(
-    by_rows: Compressed,
-    by_columns: Compressed,
-    shape: tuple[int, int],
-    plans: tuple[tuple[int, int], ...],
-) -> tuple[ChunkedMatrix, Array, Array]:
+def _lay_out_for_cpu(by_rows: Compressed, shape: tuple[int, int]) -> _Layout:
     rows, columns = shape
-    row_chunks = cut_into_chunks(*by_rows, columns, *plans[0])
-    column_chunks = cut_into_chunks(*by_columns, rows, *plans[1])
-    pointers, _, values = by_columns
-    if values is None:
-        ones = jnp.ones(columns, working_dtype())
-        return ChunkedMatrix(row_chunks, column_chunks), 0 * ones, ones
-
-    # The median of three entries sets each column's frame, whatever one wild row holds.
-    lengths = jnp.diff(pointers)
-    places = (0 * lengths, lengths // 2, lengths - 1)
-    a, b, c = (lax.stop_gradient(values).at[pointers[:-1] + at].get(mode="clip") for at in places)
-    low, high = jnp.minimum(a, jnp.minimum(b, c)), jnp.maximum(a, jnp.maximum(b, c))
-    middle = jnp.clip(c, jnp.minimum(a, b), jnp.maximum(a, b))
-    full = lengths == rows
-    nearer = jnp.minimum(middle - low, high - middle)
-    distance = jnp.where(
-        full & (high > low), jnp.where(nearer > 0, nearer, high - low), abs(middle)
+    bands = transpose_on_host(by_rows, columns)
+    lengths = row_lengths(bands)
+    by_columns = cut_on_host(bands, rows, plan_chunks(lengths))
+    del bands
+    stored = ChunkedMatrix(
+        cut_on_host([by_rows], columns, plan_chunks(row_lengths([by_rows]))), by_columns
     )
+    with np.errstate(over="ignore"):
+        centre, scale = _frame(np, by_columns, lengths, rows)
+    if centre.any() or (scale != 1).any():
+        return _shifted(stored, centre, scale), centre, scale
+    return jax.device_put(stored), centre, scale
+
+
+def _lay_out_for_accelerator(by_rows: Compressed, shape: tuple[int, int]) -> _Layout:
+    by_rows = jax.device_put(by_rows)
+    by_columns = transpose_on_device(by_rows, shape[1])
+    plans = tuple(plan_chunks(np.diff(np.asarray(part[0]))) for part in (by_rows, by_columns))
+    return _lay_out_traced(by_rows, by_columns, plans)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _lay_out_traced(
+    by_rows: Compressed, by_columns: Compressed, plans: tuple[Plan, ...]
+) -> _Layout:
+    rows, columns = len(by_rows[0]) - 1, len(by_columns[0]) - 1
+    stored = ChunkedMatrix(
+        cut_on_device(by_rows, columns, plans[0]), cut_on_device(by_columns, rows, plans[1])
+    )
+    centre, scale = _frame(jnp, lax.stop_gradient(stored.by_columns), jnp.diff(by_columns[0]), rows)
+    return stored.shifted(centre, scale), centre, scale
+
+
+def _frame(xp: Any, by_columns: Chunks, lengths: AnyArray, rows: int) -> tuple[AnyArray, AnyArray]:
+    """Each column's centre and scale, from the median of three entries, whatever one row holds."""
+    if by_columns.values is None:
+        return xp.zeros(len(lengths), working_dtype()), xp.ones(len(lengths), working_dtype())
+    values = xp.moveaxis(by_columns.values, by_columns.slot_axis, 1)
+    counts = -(-lengths // values.shape[1])
+    starts = (xp.cumsum(counts) - counts) * values.shape[1]
+    a, b, c = (values.take(starts + at, mode="clip") for at in (0, lengths // 2, lengths - 1))
+    low, high = xp.minimum(a, xp.minimum(b, c)), xp.maximum(a, xp.maximum(b, c))
+    middle = xp.clip(c, xp.minimum(a, b), xp.maximum(a, b))
+    full = lengths == rows
+    nearer = xp.minimum(middle - low, high - middle)
+    distance = xp.where(full & (high > low), xp.where(nearer > 0, nearer, high - low), abs(middle))
     # The ridge's own geometry suits sparse data, so only extreme columns are rescaled.
     extreme = (lengths > 0) & ((distance > 4) | (distance < 2.0**-10))
-    centre = jnp.where(full, middle, 0)
-    scale = jnp.where(extreme, scale_for(jnp, distance), 1)
-
-    return ChunkedMatrix(row_chunks, column_chunks).shifted(centre, scale), centre, scale
+    return xp.where(full, middle, 0), scale_for(xp, xp.where(extreme, distance, 0))
 
 
 @jax.jit
@@ -166,7 +181,7 @@ def _from_traced(matrix: Any) -> SparseMatrix:
     matrix = type(matrix)((matrix.data.astype(working_dtype()), indices), shape=matrix.shape)
     matrix = matrix.sum_duplicates(nse=matrix.nse, remove_zeros=False)
     row, column = matrix.indices.astype(jnp.int32).T
-    by_rows = (_pointers(row, rows), column, matrix.data)
-    plans = tuple((_TRACED_WIDTH, matrix.nse // _TRACED_WIDTH + size) for size in matrix.shape)
-    stored, centre, scale = _lay_out(by_rows, _transpose(by_rows, columns), matrix.shape, plans)
+    by_rows = (pointers_of(row, rows), column, matrix.data)
+    plans = tuple(Plan(_TRACED_WIDTH, matrix.nse // _TRACED_WIDTH + size) for size in matrix.shape)
+    stored, centre, scale = _lay_out_traced(by_rows, transpose_on_device(by_rows, columns), plans)
     return SparseMatrix(stored, Frame(centre, jnp.zeros_like(centre), scale), valid)

@@ -66,7 +66,7 @@ def fit(
         sensitivity: The chance that a true positive is labelled positive, if labels can be wrong.
         specificity: The same for a true negative. The model predicts the true label.
         method: How to use uncertain features.
-        solver: "auto", "newton", "newton-cg", "row-space", "proximal-newton",
+        solver: "auto", "newton", "newton-cg", "nonlinear-cg", "row-space", "proximal-newton",
             "interior-point" or "lbfgs".
         curvature: "autodiff" takes second derivatives from JAX instead of their closed form.
         early_stopping: True or an `EarlyStopping`, for Komarek's rules with "newton-cg".

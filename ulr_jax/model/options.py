@@ -5,8 +5,8 @@ from typing import Any, TypedDict
 
 from ulr_jax.tracing import is_concrete
 
-SOLVERS = ("auto", "newton", "newton-cg", "row-space", "proximal-newton", "interior-point", "lbfgs")
-L1_SOLVERS = ("proximal-newton", "interior-point")
+L1_SOLVERS = ("proximal-newton", "nonlinear-cg", "interior-point")
+SOLVERS = ("auto", "newton", "newton-cg", "row-space", "lbfgs", *L1_SOLVERS)
 MULTICLASS = ("softmax", "vote", "normalized")
 CURVATURES = ("analytic", "autodiff")
 

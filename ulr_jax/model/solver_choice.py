@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.model.options import L1_SOLVERS, Structure
+from ulr_jax.model.options import Structure
 from ulr_jax.solvers import interior_point, lbfgs, row_space
 from ulr_jax.solvers.descent import Stepper, descend
 from ulr_jax.solvers.early_stopping import EarlyStopping, stop_early
@@ -18,7 +18,10 @@ from ulr_jax.tracing import AnyArray, on_cpu
 
 MAX_DIRECT_PARAMETERS = 16_384
 MAX_FIRTH_PARAMETERS = 2_000
-WARM = ("newton", "newton-cg", "proximal-newton", "row-space")
+_WIDE = 2  # Features for each row.
+_NEED_LOGITS = ("nonlinear-cg", "row-space")
+_STEPPERS = ("newton", "newton-cg", "nonlinear-cg", "proximal-newton")
+WARM = (*_STEPPERS, "row-space")
 """The solvers that can start from a neighbouring solution."""
 
 
@@ -47,26 +50,46 @@ def choose_solver(solver: str, traits: Traits) -> tuple[str, bool]:
                 " the solver 'newton' or 'proximal-newton'"
             )
         direct = True
-    if solver == "auto" and traits.has_l1:
-        solver = "proximal-newton"
-    elif solver == "auto":
-        wide = traits.linear and traits.has_l2 and traits.columns >= 2 * traits.rows
-        solver = "newton" if direct else "row-space" if wide else "newton-cg"
-    if solver == "row-space" and not (traits.linear and traits.has_l2):
-        raise ValueError("solver='row-space' needs l2 > 0, exact features and analytic curvature")
+    if solver == "auto":
+        solver = _fastest(traits, direct)
+    if solver in _NEED_LOGITS and not traits.linear:
+        raise ValueError(
+            f"solver={solver!r} needs exact labels, exact features or point estimates, and analytic"
+            " curvature"
+        )
+    if solver == "row-space" and not traits.has_l2:
+        raise ValueError("solver='row-space' needs l2 > 0")
     if solver == "newton" and size > MAX_DIRECT_PARAMETERS:
         raise ValueError(
             f"solver='newton' takes at most {MAX_DIRECT_PARAMETERS:,} parameters, got {size:,}:"
             " use 'newton-cg'"
         )
-    return solver, solver == "newton" or (direct and solver in L1_SOLVERS)
+    return solver, solver == "newton" or (
+        direct and solver in ("proximal-newton", "interior-point")
+    )
+
+
+def _fastest(traits: Traits, direct: bool) -> str:
+    if direct or not (traits.linear and (traits.has_l1 or traits.has_l2)):
+        return "proximal-newton" if traits.has_l1 else "newton" if direct else "newton-cg"
+    wide = not traits.has_l1 and traits.columns >= _WIDE * traits.rows
+    return "row-space" if wide else "nonlinear-cg"
+
+
+def for_any_loss(structure: Structure) -> str:
+    """The structure's solver, or its nearest kin that does not work through the rows' logits."""
+    if structure.solver not in _NEED_LOGITS:
+        return structure.solver
+    return "proximal-newton" if structure.has_l1 else "newton-cg"
 
 
 def stepper_for(
     structure: Structure, rows: int, columns: int, parameters: int, ridge_path: bool
 ) -> Stepper:
+    if structure.solver in _NEED_LOGITS:
+        return ProjectedCG(nonlinear=True)
     if not structure.direct:
-        return ProjectedCG() if structure.has_l1 else NewtonCG(wide=2 * columns > rows)
+        return ProjectedCG() if structure.has_l1 else NewtonCG(wide=columns >= _WIDE * rows)
     # A Hessian costs about this many gradients.
     patience = min(6 + parameters // 8, 16)
     return ProximalNewton(patience) if structure.has_l1 or ridge_path else Newton(patience)
@@ -86,7 +109,7 @@ def run_solver(
     """Runs the structure's solver. `flags` are those of `descend`."""
     if early_stopping is not None:
         return stop_early(problem, initial, lax.stop_gradient(early_stopping), valid)
-    if structure.solver in ("newton", "newton-cg", "proximal-newton"):
+    if structure.solver in _STEPPERS:
         return descend(problem, stepper, initial, limits, start, valid=valid, **flags)
 
     # The others hand their result to Newton's loop, so all share one tolerance and one verdict.

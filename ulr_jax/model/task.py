@@ -210,7 +210,7 @@ def prepare(
         method,
         solver,
         direct,
-        solver in L1_SOLVERS,
+        has_l1 if solver == "nonlinear-cg" else solver in L1_SOLVERS,
         bool(standardize),
         curvature,
         balanced,

@@ -10,6 +10,7 @@ from jax import Array
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.frame import Frame
 from ulr_jax.model.methods import CORRECTIONS
+from ulr_jax.model.solver_choice import for_any_loss
 from ulr_jax.model.task import Task
 from ulr_jax.tracing import map_in_blocks
 from ulr_jax.uncertainty.cells import Block, Cells
@@ -81,11 +82,10 @@ def with_error_bars(
     sd = _column_sd(task, factor, w)[:, None] / math.sqrt(samples)
     sd = sd if multipliers is None else sd * multipliers.T
     noisy = perturb(task, average, jnp.asarray(factor), w, multipliers)
-    solver = "newton-cg" if structure.solver == "row-space" else structure.solver
     return dataclasses.replace(
         noisy,
         features=Cells(noisy.features.values, Block(sd, tuple(range(len(sd))))),
-        structure=dataclasses.replace(structure, method=method, solver=solver),
+        structure=dataclasses.replace(structure, method=method, solver=for_any_loss(structure)),
     )
 
 

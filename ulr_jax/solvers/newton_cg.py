@@ -5,10 +5,20 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
+from ulr_jax.losses.datafit import Moments
 from ulr_jax.solvers.linear import centring, conjugate_gradients
 from ulr_jax.solvers.problem import Problem
 
 MAX_CG_STEPS = 250
+SEPARATING_ACCURACY = 1e-3
+"""Telling separation from convergence takes an accurate step."""
+
+
+def needs_no_step(problem: Problem, moments: Moments, gradient: Array, goal: Array) -> Array:
+    """The ridge alone bounds a smooth problem's decrement, which often saves the last solve."""
+    ridge_only = centring(moments, problem.l2, problem.free, 0.0)
+    bound = jnp.sum(ridge_only.inverse_diagonal * jnp.square(ridge_only.centre(gradient)))
+    return ((bound <= goal) & ~problem.may_diverge) | (goal == jnp.inf)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,12 +51,7 @@ class NewtonCG(MatrixFree):
         precondition = centring(
             moments, problem.l2, problem.free, 0.02 if self.wide else 1.0
         ).precondition
-        # The ridge alone bounds the decrement, which often saves the last solve.
-        ridge_only = centring(moments, problem.l2, problem.free, 0.0)
-        bound = jnp.sum(ridge_only.inverse_diagonal * jnp.square(ridge_only.centre(gradient)))
-        skip = ((bound <= goal) & ~problem.may_diverge) | (goal == jnp.inf)
-        # Telling separation from convergence takes an accurate step.
-        accuracy = jnp.where(problem.may_diverge, 1e-3, 0.2 if self.wide else 0.05)
+        accuracy = jnp.where(problem.may_diverge, SEPARATING_ACCURACY, 0.2 if self.wide else 0.05)
         product = problem.hessian_product(params)
-        limit = jnp.where(skip, 0, MAX_CG_STEPS)
+        limit = jnp.where(needs_no_step(problem, moments, gradient, goal), 0, MAX_CG_STEPS)
         return conjugate_gradients(product, -gradient, precondition, accuracy, limit)

@@ -1,87 +1,109 @@
-"""Proximal Newton for many features, with each model minimised by projected conjugate gradients.
+"""Projected conjugate gradients, on Newton's quadratic model or on the objective itself.
 
-Conjugate directions are kept on the working set: the parameters that are non-zero or violate
-their optimality condition. A parameter that would change sign stops at zero instead. That is one
-flat loop of one product each, however the set changes.
+Directions come from a BFGS update by the last step alone, on the working set: the parameters that
+are non-zero or violate their optimality condition. A parameter that would change sign stops at
+zero instead. That is one flat loop of two products a turn, however the set changes.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ulr_jax.solvers.linear import centring
-from ulr_jax.solvers.newton_cg import MAX_CG_STEPS, MatrixFree
+from ulr_jax.solvers.lines import follow_loss, follow_model
+from ulr_jax.solvers.newton_cg import MAX_CG_STEPS, SEPARATING_ACCURACY, MatrixFree, needs_no_step
 from ulr_jax.solvers.problem import Problem
+from ulr_jax.tracing import inner
 
 
 class _Iterate(NamedTuple):
     point: Array
-    gradient: Array  # Of the quadratic model.
-    direction: Array
-    violation: Array
-    violation_size: Array
-    reach: Array  # How far along a direction the last minimum lay.
+    gradient: Array
+    step: Array
+    gradient_change: Array
+    reach: Array  # How far along a plain gradient step the minimum is expected.
     gain: Array
     total_gain: Array
     steps: Array
+    place: Any
 
 
-def _dots(*pairs: tuple[Array, Array]) -> Array:
-    """Several inner products in one reduction; on small problems each launch counts."""
-    return jnp.stack([(left * right).ravel() for left, right in pairs]).sum(axis=1)
+def _direction(state: _Iterate, violation: Array, inverse_diagonal: Array) -> tuple[Array, Array]:
+    """The quasi-Newton step, and the multiple of the preconditioned gradient in it."""
+    working = (state.point != 0) | (violation != 0)
+    step, change = (jnp.where(working, last, 0) for last in (state.step, state.gradient_change))
+    scaled = inverse_diagonal * change
+    curvature, size = inner(step, change), inner(scaled, change)
+    slope, overlap = inner(step, violation), inner(scaled, violation)
+    usable = (curvature > 0) & (size > 0)
+    reach = jnp.where(usable, curvature / size, state.reach)
+    along = jnp.where(usable, slope / curvature, 0)
+    momentum = jnp.where(usable, overlap / size - 2 * along, 0)
+    return momentum * step - reach * (inverse_diagonal * violation - along * scaled), reach
 
 
 @dataclasses.dataclass(frozen=True)
 class ProjectedCG(MatrixFree):
-    """A `Stepper` for L1 that needs only products with the features."""
+    """A `Stepper` that needs only products with the features."""
+
+    nonlinear: bool = False
+    """Whether to follow a `LinearDatafit` itself, which saves most of Newton's restarts."""
 
     def propose(
         self, problem: Problem, memory: None, params: Array, gradient: Array, goal: Array
     ) -> Array:
-        assert problem.l1 is not None
-        penalised = problem.l1 > 0
-        product = problem.hessian_product(params)
-        frame = centring(problem.loss.curvature_moments(params), problem.l2, problem.free)
-        accuracy = jnp.where(problem.may_diverge, 1e-3, 0.25)
+        move, place = (follow_loss if self.nonlinear else follow_model)(problem, params)
+        moments = problem.loss.curvature_moments(params)
+        frame = centring(moments, problem.l2, problem.free)
+        accuracy = jnp.where(
+            problem.may_diverge, SEPARATING_ACCURACY, 0.01 if self.nonlinear else 0.1
+        )
+        wanted = goal < jnp.inf
+        if problem.l1 is None:
+            wanted = ~needs_no_step(problem, moments, gradient, goal)
 
         def advance(state: _Iterate) -> _Iterate:
             point = state.point
-            violation = problem.violation(point, state.gradient)
-            scaled = frame.inverse_diagonal * violation
-            size, overlap = _dots((scaled, violation), (scaled, state.violation))
-            # Polak and Ribière's rule restarts by itself when the working set changes much.
-            momentum = (size - overlap) / state.violation_size
-            kept = jnp.where(penalised & (point == 0), 0, state.direction)
-            direction = jnp.where(momentum > 0, momentum, 0) * kept - scaled
-            sign = jnp.where(penalised, jnp.sign(jnp.where(point == 0, -violation, point)), 0)
-            step = state.reach * direction
-            step = jnp.where(sign * (point + step) < 0, -point, step)
-
-            image = frame.centre(product(frame.to_params(step)))
-            fall, curvature = _dots((-violation, step), (step, image))
-            useful = (fall > 0) & (curvature > 0)
-            best = jnp.where(useful, fall / curvature, 0)
-            to_zero = jnp.where(sign * step < 0, -point / step, jnp.inf)
-            length = jnp.minimum(best, to_zero.min())
-            gain = length * (fall - length * curvature / 2)
+            violation = jnp.where(problem.free, problem.violation(point, state.gradient), 0)
+            step, reach = _direction(state, violation, frame.inverse_diagonal)
+            longest = jnp.inf
+            if problem.l1 is not None:
+                sign = jnp.where(
+                    problem.l1 > 0, jnp.sign(jnp.where(point == 0, -violation, point)), 0
+                )
+                step = jnp.where(sign * (point + step) < 0, -point, step)
+                to_zero = jnp.where(sign * step < 0, -point / step, jnp.inf)
+                longest = to_zero.min()
+            fall = -inner(violation, step)
+            best, length, gradient_change, place = move(
+                state.place, frame.to_params(step), fall, longest
+            )
+            gradient_change, useful = frame.centre(gradient_change), length > 0
+            point += length * step
+            if problem.l1 is not None:
+                point = jnp.where(to_zero <= length, 0, point)
             return _Iterate(
-                point=jnp.where(to_zero <= length, 0, point + length * step),
-                gradient=state.gradient + length * image,
-                direction=jnp.where(useful, step / state.reach, 0),
-                violation=violation,
-                violation_size=size,
-                reach=state.reach * jnp.where(useful, best, 0.25),
+                point=point,
+                gradient=state.gradient + gradient_change,
+                step=length * step,
+                gradient_change=gradient_change,
+                reach=jnp.where(useful, reach, jnp.where(fall == 0, 0, reach / 4)),
                 # A step cut short by a zero says nothing about what is left to gain.
-                gain=jnp.where(useful, best * fall / 2, jnp.where(size > 0, jnp.inf, 0)),
-                total_gain=state.total_gain + gain,
+                gain=jnp.where(useful, best * fall / 2, jnp.inf),
+                total_gain=state.total_gain
+                + jnp.where(useful, length * fall * (1 - length / best / 2), 0),
                 steps=state.steps + 1,
+                place=place,
             )
 
         def unfinished(state: _Iterate) -> Array:
-            gaining = (state.steps < 3) | (state.steps * state.gain > accuracy * state.total_gain)
-            return gaining & (state.reach > 1e-12) & (state.steps < MAX_CG_STEPS) & (goal < jnp.inf)
+            # By Nash and Sofer's rule, about steps · gain is left. Less than the goal can stay.
+            enough = jnp.minimum(state.total_gain / 4, jnp.where(problem.may_diverge, 0, goal / 2))
+            gaining = state.steps * state.gain > jnp.maximum(accuracy * state.total_gain, enough)
+            gaining |= state.steps < 3
+            return gaining & (state.reach > 1e-12) & (state.steps < MAX_CG_STEPS) & wanted
 
         zero, zeros = jnp.zeros((), params.dtype), jnp.zeros_like(params)
         first = _Iterate(
@@ -89,10 +111,11 @@ class ProjectedCG(MatrixFree):
             frame.centre(gradient),
             zeros,
             zeros,
-            zero + 1,
             zero + 0.5,
             zero,
             zero,
             jnp.int32(0),
+            place,
         )
-        return frame.to_params(lax.while_loop(unfinished, advance, first).point - params)
+        last = lax.while_loop(unfinished, advance, first)
+        return frame.to_params(last.point - params)
