@@ -67,8 +67,8 @@ def transpose_on_host(by_rows: Compressed, columns: int) -> list[Compressed]:
 
     pointers, indices, values = by_rows
     threads = min(thread_count(len(indices)), _MAX_BANDS)
-    edges = np.searchsorted(pointers[:-1], np.linspace(0, len(indices), threads + 1)[1:-1])
-    edges = [0, *edges.tolist(), len(pointers) - 1]
+    cuts = np.searchsorted(pointers[:-1], np.linspace(0, len(indices), threads + 1)[1:-1])
+    edges = [0, *cuts.tolist(), len(pointers) - 1]
 
     def transpose(band: int) -> Compressed:
         first, last = edges[band : band + 2]

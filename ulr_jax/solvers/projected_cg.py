@@ -15,7 +15,7 @@ from ulr_jax.solvers.linear import centring
 from ulr_jax.solvers.lines import follow_loss, follow_model
 from ulr_jax.solvers.newton_cg import MAX_CG_STEPS, SEPARATING_ACCURACY, MatrixFree, needs_no_step
 from ulr_jax.solvers.problem import Problem
-from ulr_jax.tracing import inner
+from ulr_jax.tracing import AnyArray, inner
 
 
 class _Iterate(NamedTuple):
@@ -68,7 +68,7 @@ class ProjectedCG(MatrixFree):
             point = state.point
             violation = jnp.where(problem.free, problem.violation(point, state.gradient), 0)
             step, reach = _direction(state, violation, frame.inverse_diagonal)
-            longest = jnp.inf
+            longest: AnyArray = jnp.inf
             if problem.l1 is not None:
                 sign = jnp.where(
                     problem.l1 > 0, jnp.sign(jnp.where(point == 0, -violation, point)), 0

@@ -62,14 +62,18 @@ def invert(matrices: Array) -> Array:
     if size > _LARGEST_SWEPT or matrices.shape[-1] == 1:
         return jnp.linalg.inv(matrices.T).T
 
+    # With the entries along one axis, jaxlib 0.10 runs the update ten times as fast on CPU.
+    first, second = np.divmod(np.arange(size * size), size)
+
     def eliminate(swept: Array, at: Array) -> tuple[Array, None]:
         # Gauss-Jordan's whole step is one outer product, but for a 2 left on the diagonal.
-        row = swept[at]
+        row = lax.dynamic_slice_in_dim(swept, at * size, size)
         vector = row - eye[at]
         vector, scaled = lax.optimization_barrier((vector, vector / row[at][None]))
-        return swept - vector[:, None] * scaled[None], None
+        return swept - vector[first] * scaled[second], None
 
-    return 2 * eye - lax.scan(eliminate, matrices, jnp.arange(size))[0]
+    swept = lax.scan(eliminate, matrices.reshape(size * size, -1), jnp.arange(size))[0]
+    return 2 * eye - swept.reshape(matrices.shape)
 
 
 def times(matrices: Array, vectors: Array) -> Array:
