@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from ulr_jax.tracing import AnyArray, matmul, select
+from ulr_jax.tracing import AnyArray, map_in_blocks, matmul, select
 
 _MEMORY = 8
 _MAX_STEPS = 1000
 _PATIENCE = 8
+_LARGEST_DIRECT = 48
 # A squared residual under this may be rounding, once it has stopped falling.
 _NEGLIGIBLE = 1e-7
 
@@ -109,9 +110,19 @@ def fixed_point(
         lambda point: residual_at(point, data)[0],
         limit,
         lambda _, point: point,
-        lambda product, right: lax.custom_linear_solve(product, right, _solve, _solve),
+        _solve_directly if len(flat) <= _LARGEST_DIRECT else _solve_iteratively,
     )
     return unravel(limit), reached
+
+
+def _solve_directly(product: Callable[[Array], Array], right: Array) -> Array:
+    """One small Jacobian serves any number of derivatives, forward and reverse."""
+    columns = map_in_blocks(product, jnp.eye(len(right), dtype=right.dtype), 8)
+    return matmul(right, jnp.linalg.inv(columns))
+
+
+def _solve_iteratively(product: Callable[[Array], Array], right: Array) -> Array:
+    return lax.custom_linear_solve(product, right, _solve, _solve)
 
 
 def _solve(product: Callable[[Array], Array], right: Array) -> Array:
