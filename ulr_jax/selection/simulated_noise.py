@@ -14,8 +14,8 @@ from ulr_jax.model.solver_choice import for_any_loss
 from ulr_jax.model.task import Task
 from ulr_jax.tracing import map_in_blocks
 from ulr_jax.uncertainty.cells import Block, Cells
-from ulr_jax.uncertainty.kde import standardize
-from ulr_jax.uncertainty.point_estimates import cells_per_block, reduce_cells
+from ulr_jax.uncertainty.kde import cells_per_block, standardize
+from ulr_jax.uncertainty.point_estimates import reduce_cells
 from ulr_jax.uncertainty.sampling import standard_draws
 
 # A cell's sd, over w times its column's range.

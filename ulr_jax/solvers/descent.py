@@ -75,6 +75,11 @@ class _Setting:
     stepper: Stepper = static()
     in_batch: bool = static()
 
+    @property
+    def patience(self) -> int:
+        # A batch shares the products behind its gradients, but not those behind its Hessians.
+        return self.stepper.patience * (2 if self.in_batch else 1)
+
 
 def descend(
     problem: Problem,
@@ -178,7 +183,7 @@ def _refresh(setting: _Setting, state: _State) -> _State:
 def _stepping(setting: _Setting, state: _State) -> Array:
     # A line search along an exact direction runs to its end: a refresh would only repeat it.
     searching = state.fresh & (state.length != 1)
-    patient = (state.debt < setting.stepper.patience) | searching
+    patient = (state.debt < setting.patience) | searching
     going = (~state.small | state.must_step) & patient & (state.steps < setting.limits.max_steps)
     return (state.status == RUNNING) & ((state.length == 0) | going)
 
@@ -233,7 +238,7 @@ def _step(setting: _Setting, state: _State) -> _State:
         length=jnp.ones_like(state.length),
         decrement=decrement,
         small=(jnp.abs(decrement) <= goal) & (least_decrement <= goal),
-        debt=state.debt + jnp.where(urgent & moved, stepper.patience, slow),
+        debt=state.debt + jnp.where(urgent & moved, setting.patience, slow),
         fresh=state.fresh & (first | (state.memory is None)),
         must_step=state.must_step & first,
         memory=None,
@@ -245,7 +250,7 @@ def _step(setting: _Setting, state: _State) -> _State:
     stalled = jnp.where(state.small, Status.CONVERGED, Status.STALLED)
     rejected = state._replace(
         length=length,
-        debt=state.debt + (stepper.patience + 2) // 3,
+        debt=state.debt + (setting.patience + 2) // 3,
         status=jnp.where(first, Status.INVALID_INPUT, jnp.where(stuck, stalled, RUNNING)).astype(
             jnp.int32
         ),

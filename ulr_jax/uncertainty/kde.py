@@ -4,6 +4,7 @@ Public functions take samples along the last axis, padded with NaN.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ulr_jax.tracing import as_array, on_cpu, working_dtype
+from ulr_jax.tracing import AnyArray, as_array, on_cpu, working_dtype
 
 
 class Standardized(NamedTuple):
@@ -49,11 +50,30 @@ def standardize(samples: Array, *, complete: bool = False) -> Standardized:
     return Standardized(deviations / divisor[None], present, count, mean, sd)
 
 
-def _from_last_axis(samples: ArrayLike) -> Standardized:
-    array = jnp.asarray(as_array(samples, "samples"), working_dtype())
+def check_samples(samples: ArrayLike) -> AnyArray:
+    array = as_array(samples, "samples")
     if array.ndim == 0 or array.shape[-1] == 0:
         raise ValueError(f"samples must have a last axis of samples, got shape {array.shape}")
-    return standardize(jnp.moveaxis(array, -1, 0))
+    return array
+
+
+def _from_last_axis(samples: ArrayLike) -> Standardized:
+    return standardize(jnp.moveaxis(jnp.asarray(check_samples(samples), working_dtype()), -1, 0))
+
+
+def cells_per_block(samples: int) -> int:
+    """Blocks of this many cells stay in a CPU's cache, or fill an accelerator."""
+    return max(16, (2**14 if on_cpu() else 2**24) // samples)
+
+
+def map_cells(function: Callable[[Standardized], Array], samples: Array) -> Array:
+    """Applies `function`, whose result has the cells first, to (..., s) samples in blocks."""
+    flat = samples.reshape(-1, samples.shape[-1])
+    size = max(1, min(len(flat), cells_per_block(flat.shape[1])))
+    blocks = jnp.pad(flat, ((0, -len(flat) % size), (0, 0))).reshape(-1, size, flat.shape[1])
+    results = lax.map(lambda block: function(standardize(block.T)), blocks)
+    each = results.shape[2:]
+    return results.reshape(-1, *each)[: len(flat)].reshape(samples.shape[:-1] + each)
 
 
 def kernel_weights(cells: Standardized, score: Array) -> Array:
@@ -136,6 +156,9 @@ def kde_density(samples: ArrayLike, points: ArrayLike) -> Array:
 @jax.jit
 def kde_smooth(samples: ArrayLike) -> Array:
     """Replaces each xᵢ of (..., s) samples by Σⱼ K((xᵢ − xⱼ)/h) xⱼ / Σⱼ K((xᵢ − xⱼ)/h)."""
-    cells = _from_last_axis(samples)
-    smoothed = cells.mean[None] + cells.sd[None] * smooth_scores(cells)
-    return jnp.moveaxis(jnp.where(cells.present, smoothed, jnp.nan), 0, -1)
+
+    def smooth(cells: Standardized) -> Array:
+        smoothed = cells.mean[None] + cells.sd[None] * smooth_scores(cells)
+        return jnp.where(cells.present, smoothed, jnp.nan).T
+
+    return map_cells(smooth, jnp.asarray(check_samples(samples), working_dtype()))

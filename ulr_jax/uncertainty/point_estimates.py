@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
-from ulr_jax.tracing import AnyArray, as_array, on_cpu, working_dtype
-from ulr_jax.uncertainty.kde import Standardized, smooth_at, smooth_scores, standardize
+from ulr_jax.tracing import AnyArray, working_dtype
+from ulr_jax.uncertainty.kde import Standardized, check_samples, map_cells, smooth_at, smooth_scores
 
 POINT_METHODS = (
     "average",
@@ -50,19 +50,10 @@ def _mean_on_grid(cells: Standardized, low: Array, high: Array) -> Array:
     return (density * grid).sum(axis=0) / density.sum(axis=0)
 
 
-def cells_per_block(samples: int) -> int:
-    """Blocks of this many cells stay in a CPU's cache, or fill an accelerator."""
-    return max(16, (2**14 if on_cpu() else 2**24) // samples)
-
-
 @functools.partial(jax.jit, static_argnums=1)
 def reduce_samples(samples: Array, method: str) -> Array:
-    """One value for each cell of (..., s) samples, in blocks of bounded size."""
-    flat = samples.reshape(-1, samples.shape[-1])
-    size = max(1, min(len(flat), cells_per_block(flat.shape[1])))
-    blocks = jnp.pad(flat, ((0, -len(flat) % size), (0, 0))).reshape(-1, size, flat.shape[1])
-    values = lax.map(lambda block: reduce_cells(standardize(block.T), method), blocks)
-    return values.ravel()[: len(flat)].reshape(samples.shape[:-1])
+    """One value for each cell of (..., s) samples."""
+    return map_cells(lambda cells: reduce_cells(cells, method), samples)
 
 
 def point_estimate(samples: Any, method: str = "average") -> AnyArray:
@@ -85,9 +76,7 @@ def point_estimate(samples: Any, method: str = "average") -> AnyArray:
     """
     if method not in POINT_METHODS:
         raise ValueError(f"method must be one of {POINT_METHODS}, got {method!r}")
-    readings = as_array(getattr(samples, "readings", samples), "samples")
-    if readings.ndim == 0 or readings.shape[-1] == 0:
-        raise ValueError(f"samples must have a last axis of samples, got shape {readings.shape}")
+    readings = check_samples(getattr(samples, "readings", samples))
     dtype = working_dtype()
     if not isinstance(readings, np.ndarray) or readings.dtype.itemsize <= dtype.itemsize:
         return reduce_samples(jnp.asarray(readings, dtype), method)

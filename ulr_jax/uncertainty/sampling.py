@@ -1,5 +1,6 @@
 """Monte-Carlo samples around a value."""
 
+import functools
 import math
 
 import jax
@@ -38,5 +39,10 @@ def sample(
     """
     if samples < 1:
         raise ValueError(f"samples must be at least 1, got {samples}")
-    mean, sd = jnp.broadcast_arrays(jnp.asarray(mean), jnp.asarray(sd))
+    return _sample(key, jnp.asarray(mean), jnp.asarray(sd), samples, family)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _sample(key: Array, mean: Array, sd: Array, samples: int, family: str) -> Array:
+    mean, sd = jnp.broadcast_arrays(mean, sd)
     return mean[..., None] + sd[..., None] * standard_draws(key, (*mean.shape, samples), family)
