@@ -1,11 +1,15 @@
 """Imports point one way, and only the edges use the heavy libraries."""
 
 import ast
+import graphlib
+import inspect
 from pathlib import Path
 
 import pytest
 
 import ulr_jax
+from ulr_jax.model.options import FitOptions
+from ulr_jax.model.prepare import prepare
 
 ROOT = Path(ulr_jax.__file__).parent
 # Each may import from its own line and from those below it.
@@ -48,3 +52,24 @@ def test_imports_point_down(path):
             assert DEPTH.get(layer, DEPTH["api"]) >= depth, name
     if depth >= DEPTH["api"]:
         assert not {name.split(".")[0] for name in imported(tree.body)} & EDGE_LIBRARIES
+
+
+def test_no_modules_import_each_other():
+    paths = {
+        ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path for path in MODULES
+    }
+
+    def modules_used(path):
+        for name in imported(ast.walk(ast.parse(path.read_text(encoding="utf-8")))):
+            yield from {name, name.rpartition(".")[0]} & paths.keys()
+
+    graph = {name: set(modules_used(path)) for name, path in paths.items()}
+    assert "ulr_jax.model.engine" in graph["ulr_jax.model.fit"]
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(paths)
+
+
+def test_every_function_has_the_options_and_defaults_of_fit():
+    public, shared = (dict(inspect.signature(f).parameters) for f in (ulr_jax.fit, prepare))
+    del shared["penalty_grid"]
+    assert {n: p.default for n, p in public.items()} == {n: p.default for n, p in shared.items()}
+    assert public.keys() - {"X", "y", "key"} == FitOptions.__annotations__.keys()

@@ -160,6 +160,12 @@ def when(condition: AnyArray, update: Callable[[T], T], state: T) -> T:
     return lax.while_loop(lambda carry: carry[0], once, (jnp.asarray(condition), state))[1]
 
 
+def round_up(count: int, sizes_per_doubling: int = 1) -> int:
+    """The next of a few sizes, so that similar data share one compiled program."""
+    step = max(1, (1 << count.bit_length()) // (2 * sizes_per_doubling))
+    return -(-count // step) * step
+
+
 def map_in_blocks(function: Callable[[Any], T], inputs: Any, block: int) -> T:
     """`vmap` over the leading axis of `inputs`, at most `block` entries at a time.
 

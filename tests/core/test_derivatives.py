@@ -14,6 +14,7 @@ from ulr_jax.losses.datafit import Objective
 from ulr_jax.losses.logistic import Logistic
 from ulr_jax.losses.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.uncertainty.fixed_point import fixed_point
 
 X, Y = simulate(rows=60, columns=4)
 pytestmark = pytest.mark.usefixtures("x64")
@@ -102,3 +103,20 @@ def test_closed_forms_match_autodiff(classes):
         *(jax.jit(lambda o=o: everything(o))() for o in (kind, Objective)), strict=True
     ):
         assert_allclose(closed, automatic, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [5, 60], ids=["by its Jacobian", "by iteration"])
+def test_the_limit_of_a_fixed_point(size, x64):
+    rng = np.random.default_rng(0)
+    matrix, shift = rng.normal(size=(size, size)) / (2 * size**0.5), rng.normal(size=size)
+
+    def update(point, shift):
+        image = matrix @ point + shift
+        return image, jnp.mean((image - point) ** 2)
+
+    def limit(shift):
+        return fixed_point(update, jnp.zeros(size), shift, 0.0)[0]
+
+    expected = np.linalg.inv(np.eye(size) - matrix)
+    for jacobian in (jax.jacfwd, jax.jacrev):
+        assert_allclose(jax.jit(jacobian(limit))(shift), expected, atol=1e-8)

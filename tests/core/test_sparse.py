@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import ulr_jax as ulr
+from ulr_jax.matrices import layout
 
 
 def awkward(seed=0, rows=120, columns=300):
@@ -38,6 +39,14 @@ def test_products(dense):
     right, left = rng.normal(size=(2, 3, dense.shape[1])), rng.normal(size=len(dense))
     assert_allclose(jax.jit(jax.vmap(jax.vmap(matrix.dot)))(right), right @ dense.T, atol=2e-4)
     assert_allclose(jax.jit(matrix.transpose_dot)(left), left @ dense, atol=2e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dense", [DENSE, 1.0 * (DENSE != 0), DENSE[5:6], DENSE[:, :1]])
+def test_threads_give_the_same_layout(dense, monkeypatch):
+    expected = ulr.SparseMatrix.from_scipy(sp.csr_array(dense))
+    monkeypatch.setattr(layout, "thread_count", lambda cells: 8)
+    threaded = ulr.SparseMatrix.from_scipy(sp.csr_array(dense))
+    jax.tree.map(np.testing.assert_array_equal, threaded, expected)
 
 
 def test_every_format_gives_the_dense_fit():
@@ -176,6 +185,32 @@ def test_the_duality_gap_bounds_the_distance_to_the_optimum():
         rough = ulr.fit(CSR, Y, l1=0.01, solver="interior-point", max_steps=4)
     values = [objective(DENSE, Y, model.coef, model.intercept, l1=0.01) for model in (rough, best)]
     assert 1e-5 < values[0] - values[1] <= rough.duality_gap
+
+
+def test_rows_of_very_unequal_length():
+    rng = np.random.default_rng(1)
+    rows = np.repeat(np.arange(5000), np.minimum(rng.zipf(1.8, 5000), 1000) + 2)
+    columns = (10_000 * rng.random(len(rows)) ** 4).astype(int)
+    x = sp.csr_matrix((rng.lognormal(size=len(rows)), (rows, columns)), (5000, 10_000))
+    y = x @ rng.normal(size=10_000) + rng.logistic(size=5000) > 0
+    for kind, peer in (
+        ("l2", {"solver": "newton-cg"}),
+        ("l1", {"solver": "liblinear", "l1_ratio": 1}),
+    ):
+        expected = LogisticRegression(tol=1e-5, intercept_scaling=100, max_iter=1000, **peer).fit(
+            x, y
+        )
+        fits = [(expected.coef_[0], expected.intercept_[0])]
+        model = ulr.fit(x, y, **{kind: 1 / len(y)})
+        fits.append((model.coef, model.intercept))
+        best, reached = (objective(x, y, *fit, **{kind: 1 / len(y)}) for fit in fits)
+        assert reached <= best * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("solver", ["nonlinear-cg", "row-space"])
+def test_solvers_that_follow_the_logits_refuse_other_losses(solver):
+    with pytest.raises(ValueError, match="exact features or point estimates"):
+        ulr.fit(ulr.Gaussian(DENSE[:, :3], 0.1), Y, l2=0.1, solver=solver)
 
 
 def test_early_stopping(data_folder):

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.model.fit import fit
+from ulr_jax.tracing import round_up
 
 RANKING_TOLERANCE = 3e-3
 _DENSE_CELLS = 2**20
@@ -24,8 +25,7 @@ def strength(C: float, total_weight: float) -> float:
 
 def padded_size(count: int) -> int:
     """The next of 64, 96, 128, 192, 256, ..."""
-    step = 1 << max(count.bit_length() - 2, 0)
-    return max(-(-count // step) * step, 64)
+    return max(round_up(count, 2), 64)
 
 
 def fit_ridge(

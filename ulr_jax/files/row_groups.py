@@ -6,8 +6,7 @@ from typing import Any
 from ulr_jax.atomic import AnyPath
 from ulr_jax.files.errors import blaming
 from ulr_jax.files.formats import table_format
-
-_BLOCK_CELLS = 2**22
+from ulr_jax.model.blocks import BLOCK_CELLS
 
 
 def parquet_blocks(
@@ -40,7 +39,7 @@ def parquet_blocks(
         with blaming(path), open(path, "rb") as stream:
             file = parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**16)
             for batch in file.iter_batches(
-                max(1, _BLOCK_CELLS // len(schema)), columns=names + roles
+                max(1, BLOCK_CELLS // len(schema)), columns=names + roles
             ):
                 table = batch.to_pandas(ignore_metadata=True)
                 yield table[names], *(table[role] for role in roles)

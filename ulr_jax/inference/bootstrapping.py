@@ -17,9 +17,10 @@ from ulr_jax.model.member import build_member
 from ulr_jax.model.memory import require_memory
 from ulr_jax.model.model import Model, assemble, estimates
 from ulr_jax.model.options import FitOptions, check_count
+from ulr_jax.model.prepare import prepare
 from ulr_jax.model.sizes import members_per_block
 from ulr_jax.model.starts import shared_start
-from ulr_jax.model.task import Task, prepare
+from ulr_jax.model.task import Task
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, check_key, is_concrete, pytree

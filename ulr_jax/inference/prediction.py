@@ -14,11 +14,10 @@ from ulr_jax.inference.influence import float_leaves, is_float
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import check_level
 from ulr_jax.matrices.sparse import SparseMatrix
-from ulr_jax.model import methods
 from ulr_jax.model.memory import require_memory
 from ulr_jax.model.model import Model
+from ulr_jax.model.options import shaped
 from ulr_jax.model.predict import match_columns, predict_logit, predict_proba
-from ulr_jax.model.task import shaped
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -121,7 +120,7 @@ def _percentile(models: Model, X: Any, offset: Any, level: AnyArray) -> tuple[An
     by_rows = X.tocsr() if hasattr(X, "tocsr") else None
     X = match_columns(model, X)
     predict_proba(model, X, offset=offset)  # Bad input is explained here, outside `vmap`.
-    rows = methods.shape_of(X)[0]
+    rows = X.shape[0]
     offset = shaped("offset", offset, [(rows,), (rows, *model.coef.shape[:-1])])
     if model.structure.outcome != "multilabel":
         status = jnp.where(usable, Status.CONVERGED, Status.INVALID_INPUT)

@@ -20,10 +20,11 @@ from ulr_jax.model.diagnosis import explain_invalid
 from ulr_jax.model.fit import fit_task
 from ulr_jax.model.member import row_counts
 from ulr_jax.model.memory import require_memory
-from ulr_jax.model.model import Model, assemble
+from ulr_jax.model.model import Model, assemble, logit_between, options_of, params_in
 from ulr_jax.model.options import check_count
 from ulr_jax.model.predict import match_columns
-from ulr_jax.model.task import Task, options_of, prepare
+from ulr_jax.model.prepare import prepare
+from ulr_jax.model.task import Task
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -185,9 +186,7 @@ def _compute(
         return jnp.broadcast_to(vector, array.shape)
 
     # The same rows in another order or form have another frame.
-    moved = (frame.centre - own.centre) + (frame.centre_low - own.centre_low)
-    intercept = centred_intercept + jnp.sum(coef * like(moved, coef), axis=-1)
-    params = jnp.concatenate([coef / like(frame.scale, coef), intercept[..., None]], axis=-1)
+    params = params_in(frame, coef, centred_intercept, own)
     units = Units(row_counts(task), groups)
     errors = errors_of(task, Fitted(params, status, objective), units, robust, reference)
 
@@ -215,7 +214,7 @@ def _compute(
         population = population and [leaf[0] for leaf in population]
     directions = jnp.where(sound[None], directions, jnp.nan)
     slopes = directions[..., :-1] * like(frame.scale, directions[..., :-1])
-    levels = directions[..., -1] - jnp.sum(slopes * like(moved, slopes), axis=-1)
+    levels = directions[..., -1] - logit_between(own, frame, slopes)
     features = Estimate(*(part[..., :-1] for part in rows))
     return features._asdict() | {
         "intercept": Estimate(*(part[..., -1] for part in rows)),

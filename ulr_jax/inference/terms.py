@@ -7,11 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ulr_jax.model.groups import dense_group_ids, read_groups
-from ulr_jax.model.model import Model
-from ulr_jax.model.task import shaped
-from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
-
-INTERCEPT = "(intercept)"
+from ulr_jax.model.model import INTERCEPT, Model, feature_labels
+from ulr_jax.model.options import shaped
+from ulr_jax.tracing import AnyArray, is_concrete, round_up, working_dtype
 
 
 class Flag(enum.IntEnum):
@@ -51,12 +49,7 @@ def number_groups(groups: Any, rows: int, weights: AnyArray | None) -> tuple[Any
     weighted = ids if weights is None or not is_concrete(weights) else ids[np.asarray(weights) != 0]
     if len(weighted) and weighted.min() == weighted.max():
         raise ValueError("groups holds one group only; variation between groups needs two or more")
-    # Rounded up, so that similar data share one compiled program.
-    return ids, min(rows, 1 << int(ids.max()).bit_length())
-
-
-def feature_labels(model: Model) -> tuple[str, ...]:
-    return model.feature_names or tuple(f"x{index}" for index in range(model.coef.shape[-1]))
+    return ids, min(rows, round_up(int(ids.max()) + 1))
 
 
 def table_axes(model: Model) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from ulr_jax.matrices.chunks import Chunks
 from ulr_jax.matrices.compressed import Compressed
 from ulr_jax.matrices.host import aligned_empty, map_in_threads, thread_count
-from ulr_jax.tracing import on_cpu
+from ulr_jax.tracing import on_cpu, round_up
 
 _WIDTHS = (4, 8, 16)
 _CHUNK_COST = 3  # The segment sum's cost for each chunk, in slots.
@@ -28,9 +28,7 @@ def plan_chunks(lengths: np.ndarray) -> Plan:
     """The cheapest layout for rows of these lengths; for a stack of matrices, one for them all."""
     counts = {width: int((-(-lengths // width)).sum(axis=-1).max()) for width in _WIDTHS}
     width = min(counts, key=lambda width: counts[width] * (width + _CHUNK_COST))
-    # Rounding up, by at most 6%, lets similar matrices share one compiled program.
-    step = 1 << max(counts[width].bit_length() - 5, 0)
-    return Plan(width, max(-(-counts[width] // step) * step, 1))
+    return Plan(width, max(round_up(counts[width], 16), 1))
 
 
 def row_lengths(bands: Sequence[Compressed]) -> np.ndarray:

@@ -8,8 +8,7 @@ import numpy as np
 
 from ulr_jax.model import methods
 from ulr_jax.model.diagnosis import refuse
-from ulr_jax.model.options import check_count
-from ulr_jax.model.task import shaped
+from ulr_jax.model.options import check_count, shaped
 from ulr_jax.tracing import as_array
 
 Source = Callable[[], Iterable[tuple[Any, ...]]] | Iterable[tuple[Any, ...]]

@@ -9,9 +9,11 @@ from ulr_jax.model import engine
 from ulr_jax.model.diagnosis import report
 from ulr_jax.model.member import build_member
 from ulr_jax.model.model import Model, assemble, estimates
+from ulr_jax.model.options import DEFAULT_MAX_STEPS
+from ulr_jax.model.prepare import prepare
 from ulr_jax.model.sharding import mesh_of, shard_rows, with_automatic_axes
 from ulr_jax.model.starts import pilot, pilot_rows, shares_starts
-from ulr_jax.model.task import DEFAULT_MAX_STEPS, Task, prepare
+from ulr_jax.model.task import Task
 
 
 def fit(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ulr_jax.tracing import AnyArray, is_concrete
+from ulr_jax.uncertainty.container import missing_ids
 
 
 def read_groups(groups: Any, rows: int) -> AnyArray | None:
@@ -15,15 +16,9 @@ def read_groups(groups: Any, rows: int) -> AnyArray | None:
         return None
     if not isinstance(groups, jax.Array) or is_concrete(groups):
         labels = np.asarray(groups)
-        if labels.dtype == object:
-            missing = np.array(
-                [label is None or (label == label) is not True for label in labels.ravel().tolist()]
-            )
-            labels = labels.astype(str)
-        else:
-            missing = labels != labels
-        if missing.any():
+        if (missing := missing_ids(labels)).any():
             raise ValueError(f"groups has no label at row {missing.argmax()}")
+        labels = labels.astype(str) if labels.dtype == object else labels
         # Numbered here, since long integer ids would not survive narrowing to int32.
         groups = np.unique(labels, return_inverse=True)[1].astype(np.int32)
     if groups.shape != (rows,):

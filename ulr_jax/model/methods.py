@@ -48,11 +48,6 @@ def read_features(X: Any) -> Any:
     return X
 
 
-def shape_of(X: Any) -> tuple[int, int]:
-    """(rows, features) of what `read_features` returns."""
-    return X.shape
-
-
 def plain_features(X: Any) -> Any:
     """What a fit that ignores the errors would take: values, means, midpoints and limits."""
     return plain_values(X) if isinstance(X, Uncertain) else X

@@ -10,11 +10,13 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.matrices.frame import Frame
-from ulr_jax.model.options import Structure
+from ulr_jax.model.options import MULTICLASS, Structure
 from ulr_jax.model.task import Prepared
 from ulr_jax.solvers.problem import Solution
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static
+
+INTERCEPT = "(intercept)"
 
 
 @pytree
@@ -87,10 +89,11 @@ class Model:
 
         if self.classes.ndim > 1:
             raise ValueError("this is a batch of models: take one out with models[i]")
-        names = self.feature_names or [f"x{column}" for column in range(self.coef.shape[-1])]
         values = np.concatenate([np.asarray(self.intercept)[..., None], self.coef], axis=-1).T
         columns = ["coef"] if values.ndim == 1 else None
-        return pd.DataFrame(values, pd.Index(["(intercept)", *names], name="feature"), columns)
+        return pd.DataFrame(
+            values, pd.Index([INTERCEPT, *feature_labels(self)], name="feature"), columns
+        )
 
     def _repr_html_(self) -> str | None:
         if self.classes.ndim > 1:
@@ -102,6 +105,10 @@ class Model:
         shown = ("coef", "intercept", "status", "steps", "method", "solver", "feature_names")
         values = ((name, getattr(self, name)) for name in shown)
         return f"Model({', '.join(f'{n}={v!r}' for n, v in values if v is not None)})"
+
+
+def feature_labels(model: Model) -> tuple[str, ...]:
+    return model.feature_names or tuple(f"x{index}" for index in range(model.coef.shape[-1]))
 
 
 def estimates(frame: Frame, solution: Solution) -> dict[str, Any]:
@@ -118,6 +125,19 @@ def estimates(frame: Frame, solution: Solution) -> dict[str, Any]:
         "objective": solution.value,
         "duality_gap": solution.duality_gap,
     }
+
+
+def params_in(frame: Frame, coef: Array, centred_intercept: Array, own: Frame) -> Array:
+    """The inverse of `estimates`, for a model that was fitted in the frame `own`."""
+    intercept = centred_intercept + logit_between(own, frame, coef)
+    scaled = coef / jnp.broadcast_to(frame.scale, coef.shape)
+    return jnp.concatenate([scaled, intercept[..., None]], axis=-1)
+
+
+def logit_between(start: Frame, end: Frame, coef: Array) -> Array:
+    """What the logit gains from one frame's centre to another's."""
+    moved = (end.centre - start.centre) + (end.centre_low - start.centre_low)
+    return jnp.sum(coef * jnp.broadcast_to(moved, coef.shape), axis=-1)
 
 
 def assemble(prepared: Prepared, fields: dict[str, Any], batch: tuple[int, ...] = ()) -> Model:
@@ -154,3 +174,27 @@ def _with_named_status(model: Model) -> Model:
                 break
         return dataclasses.replace(model, status=Status(int(model.status)))
     return model
+
+
+def options_of(model: Model) -> dict[str, Any]:
+    """The keywords of `fit` that pose a model's problem again, weights and offset aside."""
+    structure, accuracy = model.structure, model.label_accuracy
+    exclusive = structure.outcome in MULTICLASS
+    options = {
+        "l1": model.l1 if structure.has_l1 else 0.0,
+        "l2": model.l2,
+        "standardize": structure.standardize,
+        "class_weight": "balanced" if structure.balanced else model.class_weight,
+        "penalty_factor": model.penalty_factor,
+        "intercept": structure.intercept,
+        "firth": structure.firth,
+        "sensitivity": None if accuracy is None else accuracy[0],
+        "specificity": None if accuracy is None else accuracy[1],
+        "method": structure.method,
+    }
+    if exclusive:
+        return options | {"num_classes": model.coef.shape[-2], "multiclass": structure.outcome}
+    # Labels of 0 and 1 may have been probabilities, which `classes` would refuse.
+    if is_concrete(model.classes) and np.asarray(model.classes).tolist() != [0, 1]:
+        return options | {"classes": model.classes}
+    return options

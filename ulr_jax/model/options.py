@@ -1,14 +1,15 @@
-"""The options that `fit` and everything built on it accept."""
+"""The options that `fit` and everything built on it accept, and their checks."""
 
 import dataclasses
 from typing import Any, TypedDict
 
-from ulr_jax.tracing import is_concrete
+from ulr_jax.tracing import AnyArray, as_array, is_concrete
 
 L1_SOLVERS = ("proximal-newton", "nonlinear-cg", "interior-point")
 SOLVERS = ("auto", "newton", "newton-cg", "row-space", "lbfgs", *L1_SOLVERS)
 MULTICLASS = ("softmax", "vote", "normalized")
 CURVATURES = ("analytic", "autodiff")
+DEFAULT_MAX_STEPS = 300
 
 
 class FitOptions(TypedDict, total=False):
@@ -79,3 +80,16 @@ def check_count(name: str, value: Any, least: int) -> int:
     if value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
     return int(value)
+
+
+def shaped(name: str, value: Any, shapes: list[tuple[int | None, ...]]) -> AnyArray:
+    """`value` as an array of one of `shapes`, in which None is any length but 0. None stays."""
+    if value is None:
+        if name in ("l1", "l2", "max_steps"):
+            raise ValueError(f"{name} must be a number, got None")
+        return None
+    array = as_array(value, name)
+    if array.shape in shapes or ((None,) in shapes and array.ndim == 1 and array.size):
+        return array
+    expected = " or ".join(dict.fromkeys(str(shape).replace("None", "n") for shape in shapes))
+    raise ValueError(f"{name} must have shape {expected}, got {array.shape}")

@@ -11,9 +11,8 @@ from jax import Array
 from ulr_jax.matrices.frame import Frame
 from ulr_jax.model import methods
 from ulr_jax.model.diagnosis import explain_features, refuse
-from ulr_jax.model.model import Model
-from ulr_jax.model.options import Structure
-from ulr_jax.model.task import shaped
+from ulr_jax.model.model import Model, params_in
+from ulr_jax.model.options import Structure, shaped
 from ulr_jax.tracing import AnyArray, is_concrete
 
 
@@ -65,7 +64,7 @@ def match_columns(model: Model, X: Any) -> Any:
             raise ValueError(f"X lacks the model's columns {missing}")
         X = X[list(wanted)]
     X = methods.read_features(X)
-    width, expected = methods.shape_of(X)[1], model.coef.shape[-1]
+    width, expected = X.shape[1], model.coef.shape[-1]
     if width != expected:
         raise ValueError(f"X has {width} features, but the model was fitted to {expected}")
     return X
@@ -79,7 +78,7 @@ def _predict(model: Model, X: Any, offset: Any, output: str) -> Array:
         raise ValueError("the model was fitted with an offset: pass offset=, or zeros for none")
     X = match_columns(model, X)
     methods.check_predictable(X, structure.method)
-    rows = methods.shape_of(X)[0]
+    rows = X.shape[0]
     offset = shaped("offset", offset, [(rows,), (rows, *model.coef.shape[:-1])])
     features, frame, usable = methods.condition(X, None, structure.method, model.frame)
     fitted = (model.coef, model.centred_intercept, model.frame, model.population)
@@ -104,11 +103,7 @@ def _compute(
     output: str,
 ) -> tuple[Array, Array]:
     coef, intercept, own, population = fitted
-    # Sparse features come in a frame of their own.
-    moved = (frame.centre - own.centre) + (frame.centre_low - own.centre_low)
-    intercept += jnp.sum(coef * jnp.broadcast_to(moved, coef.shape), axis=-1)
-    scaled = coef / jnp.broadcast_to(frame.scale, coef.shape)
-    params = jnp.concatenate([scaled, intercept[..., None]], axis=-1)
+    params = params_in(frame, coef, intercept, own)  # Sparse features have a frame of their own.
     unused = jnp.zeros(0, coef.dtype)
 
     def score(params: Array, offset: Array | None) -> Array:

@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.model.block_tasks import block_task, prepare_from_block
 from ulr_jax.model.blocks import Source, check_block, read_blocks
 from ulr_jax.model.diagnosis import report
 from ulr_jax.model.member import build_member, pose
 from ulr_jax.model.model import Model, assemble, estimates
 from ulr_jax.model.options import FitOptions
-from ulr_jax.model.out_of_core import block_task, prepare_from_block
 from ulr_jax.model.task import Task
 from ulr_jax.solvers.problem import Problem, Solution
 from ulr_jax.status import Status
+from ulr_jax.tracing import round_up
 
 
 def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -> Model:
@@ -41,7 +42,7 @@ def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -
         check_block(block, rows)
         rows += len(block.y)
         prepared = prepared or prepare_from_block(block, dict(options))
-        size = max(size, 1 << (len(block.y) - 1).bit_length())
+        size = max(size, round_up(len(block.y)))
         task = block_task(prepared, block, size)
         if state is None:
             stack = task.targets.shape[:-1]

@@ -15,8 +15,9 @@ from ulr_jax.model.fit import fit_task
 from ulr_jax.model.model import Model, assemble
 from ulr_jax.model.options import FitOptions, check_choice
 from ulr_jax.model.predict import probabilities
+from ulr_jax.model.prepare import prepare
 from ulr_jax.model.starts import penalty_pairs, shared_start
-from ulr_jax.model.task import Task, prepare
+from ulr_jax.model.task import Task
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.metrics import METRICS

@@ -12,8 +12,9 @@ from ulr_jax.model.diagnosis import report
 from ulr_jax.model.member import Member, build_member, pose
 from ulr_jax.model.model import Model, assemble, estimates
 from ulr_jax.model.options import FitOptions, check_count
+from ulr_jax.model.prepare import prepare
 from ulr_jax.model.starts import along_penalties, penalty_pairs
-from ulr_jax.model.task import Task, prepare
+from ulr_jax.model.task import Task
 from ulr_jax.selection.fold_fits import unflatten_penalties
 
 

@@ -14,9 +14,10 @@ from ulr_jax.devices import map_over_devices
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.model.diagnosis import report
 from ulr_jax.model.methods import CORRECTIONS
-from ulr_jax.model.options import FitOptions, check_choice, check_count
+from ulr_jax.model.options import FitOptions, check_choice, check_count, shaped
+from ulr_jax.model.prepare import prepare
 from ulr_jax.model.starts import cold_start
-from ulr_jax.model.task import Prepared, Task, prepare, shaped
+from ulr_jax.model.task import Prepared, Task
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.simulated_noise import (
@@ -44,6 +45,28 @@ class _Design(NamedTuple):
     methods: tuple[str, ...]
     samples: int
     details: bool
+
+    @property
+    def noisy(self) -> tuple[str, ...]:
+        return tuple(method for method in self.methods if method != "original")
+
+    @property
+    def corrections(self) -> tuple[str, ...]:
+        return tuple(method for method in self.methods if method in CORRECTIONS)
+
+
+class _Stages(NamedTuple):
+    """The fits to plain values, from light noise to heavy; each starts from the one before.
+
+    Attributes:
+        source, factor, level: Each one's place in `_Design.noisy`, `method_factor` and place in w.
+        place: (methods, w) positions among these, and after them the corrections at each w.
+    """
+
+    source: np.ndarray
+    factor: np.ndarray
+    level: np.ndarray
+    place: np.ndarray
 
 
 def sweep(
@@ -173,6 +196,26 @@ def _noise_key(key: Array, repeat: Any) -> Array:
     return jax.random.fold_in(jax.random.fold_in(key, repeat), 1)
 
 
+def _plan_stages(design: _Design, levels: int) -> _Stages:
+    noisy, corrections = design.noisy, design.corrections
+    # `original` is one stage without noise, which stands for every w.
+    plain = [("original", 0)] * ("original" in design.methods)
+    plain += [(name, at) for at in range(levels) for name in noisy if name not in corrections]
+    every = plain + [(name, at) for name in corrections for at in range(levels)]
+    place = [
+        [every.index((name, at if name in noisy else 0)) for at in range(levels)]
+        for name in design.methods
+    ]
+    return _Stages(
+        np.array([noisy.index(name) if name in noisy else 0 for name, _ in plain], int),
+        np.array(
+            [method_factor(name) if name in noisy else 0 for name, _ in plain], working_dtype()
+        ),
+        np.array([at for _, at in plain], int),
+        np.array(place),
+    )
+
+
 @functools.partial(jax.jit, static_argnums=4)
 def _sweep(
     task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design, uneven: Array | None = None
@@ -180,24 +223,7 @@ def _sweep(
     task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)
     task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid() & (w >= 0).all())
-    noisy = tuple(method for method in design.methods if method != "original")
-
-    # The stages run from light noise to heavy, each fold starting from its previous solution.
-    # `original` is one stage without noise, which stands for every w.
-    corrections = [method for method in noisy if method in CORRECTIONS]
-    stages = [(name, at) for at in range(len(w)) for name in noisy if name not in corrections]
-    stages = [("original", 0)] * ("original" in design.methods) + stages
-    source = np.array([noisy.index(name) if name in noisy else 0 for name, _ in stages])
-    factor = np.array([method_factor(name) if name in noisy else 0.0 for name, _ in stages])
-    level = w[np.array([level for _, level in stages], int)]
-    # Each method that uses error bars is a program of its own, and comes after those.
-    stages += [(name, at) for name in corrections for at in range(len(w))]
-    stage_of = np.array(
-        [
-            [stages.index((name, at if name in noisy else 0)) for at in range(len(w))]
-            for name in design.methods
-        ]
-    )
+    noisy, stages = design.noisy, _plan_stages(design, len(w))
 
     def one_repeat(index: Array) -> tuple[dict[str, Any], Array]:
         repeat = first + index
@@ -222,12 +248,14 @@ def _sweep(
             with_errors = with_error_bars(task, name, average, w, multipliers, design.samples)
             return fit_stage(with_errors, None)[1]
 
-        parts = [lax.map(functools.partial(corrected, name), w) for name in corrections]
-        if len(source):
+        # Each method that uses error bars is a program of its own.
+        parts = [lax.map(functools.partial(corrected, name), w) for name in design.corrections]
+        if len(stages.source):
             cold = fold_fits.for_each_fold(task, plan.folds, cold_start(task))
-            parts.insert(0, lax.scan(one_stage, cold, (source, factor.astype(w.dtype), level))[1])
+            inputs = (stages.source, stages.factor, w[stages.level])
+            parts.insert(0, lax.scan(one_stage, cold, inputs)[1])
         results = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-        return {name: leaf[stage_of] for name, leaf in results.items()}, ids
+        return {name: leaf[stages.place] for name, leaf in results.items()}, ids
 
     cells = task.shape[0] * task.shape[1] * design.samples
     # Repeats have their own features, so only an accelerator gains from holding several.

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ulr_jax.model.task import DEFAULT_MAX_STEPS
+from ulr_jax.model.options import DEFAULT_MAX_STEPS
 from ulr_jax.sklearn.base import Classifier, check_range, l1_ratio_for
 from ulr_jax.sklearn.training import Penalty, Training
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from ulr_jax.model.model import Model
-from ulr_jax.model.task import DEFAULT_MAX_STEPS
+from ulr_jax.model.options import DEFAULT_MAX_STEPS
 from ulr_jax.sklearn.base import Classifier, check_range, l1_ratio_for, log_probabilities
 from ulr_jax.sklearn.estimator import LogisticRegression
 from ulr_jax.sklearn.scoring import scorer_with_errors

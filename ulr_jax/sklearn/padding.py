@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ulr_jax.tracing import round_up
+
 MAX_PADDED_CELLS = 2**22
 """Larger data is fitted as it is, without the copy: k folds have only two sizes."""
 MAX_DENSIFIED_CELLS = 2**16
@@ -18,8 +20,7 @@ def row_bucket(rows: int, columns: int) -> int:
     """One of four sizes in each doubling. Tiny tables, whose fits cost little, share one."""
     if rows * columns > MAX_PADDED_CELLS:
         return rows
-    step = 1 << max(rows.bit_length() - 3, 0)
-    return max(-(-rows // step) * step, 256 if columns <= _FEW_COLUMNS else 16)
+    return max(round_up(rows, 4), 256 if columns <= _FEW_COLUMNS else 16)
 
 
 def column_bucket(columns: int) -> int:

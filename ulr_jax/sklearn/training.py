@@ -12,7 +12,7 @@ from ulr_jax.model.diagnosis import report
 from ulr_jax.model.fit import fit_task
 from ulr_jax.model.model import Model, assemble
 from ulr_jax.model.options import SOLVERS, check_choice
-from ulr_jax.model.task import prepare
+from ulr_jax.model.prepare import prepare
 from ulr_jax.sklearn import inputs, padding
 from ulr_jax.solvers.problem import default_tolerance
 from ulr_jax.tracing import on_cpu, working_dtype

@@ -14,7 +14,7 @@ from jax import Array, lax
 from ulr_jax.losses.datafit import LinearDatafit
 from ulr_jax.solvers.problem import Limits, Problem, Start
 
-# Badly scaled columns defeat the method; a preconditioned one takes over if so many steps gain too little.
+# Bad scaling defeats the method. A preconditioned one takes over if so many steps gain little.
 _PATIENCE = 40
 
 

@@ -108,6 +108,14 @@ def pick(array: AnyArray, rows: Any) -> AnyArray:
     return (array if is_concrete(rows) else jnp.asarray(array))[rows]
 
 
+def missing_ids(ids: np.ndarray) -> np.ndarray:
+    """Marks None, NaN, NaT and pandas' NA, which does not compare to a bool."""
+    if ids.dtype != object:
+        return ids != ids
+    same = (one is not None and one == one for one in ids.ravel().tolist())
+    return ~np.array([isinstance(flag, bool | np.bool_) and flag for flag in same], bool)
+
+
 def column_names(table: Any) -> Names:
     """The names of a data frame's or a container's columns, if all are text."""
     names = getattr(table, "columns", None)

@@ -10,6 +10,7 @@ from ulr_jax.uncertainty.container import (
     Uncertain,
     column_names,
     in_order_of,
+    missing_ids,
     pick,
     read_names,
     read_table,
@@ -161,14 +162,10 @@ class Replicates(Uncertain):
 
 def _number_subjects(subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's first line, ascending, and each line's subject."""
+    if (missing := missing_ids(subjects)).any():
+        raise ValueError(f"subjects has no id at row {missing.argmax()}")
     numbers: dict[Any, int] = {}
-    owner = np.empty(len(subjects), np.intp)
-    for line, subject in enumerate(subjects.tolist()):
-        # NaN differs from itself, and pandas' NA does not answer with a bool.
-        same = subject == subject
-        if subject is None or not (isinstance(same, bool | np.bool_) and same):
-            raise ValueError(f"subjects has no id at row {line}")
-        owner[line] = numbers.setdefault(subject, len(numbers))
+    owner = np.array([numbers.setdefault(one, len(numbers)) for one in subjects.tolist()], np.intp)
     return np.unique(owner, return_index=True)[1], owner
 
 
