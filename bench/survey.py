@@ -11,6 +11,7 @@ import optax
 import pandas as pd
 import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 import ulr_jax as ulr
 import ulr_jax.sklearn
@@ -44,27 +45,29 @@ def both(function):
     return f"{show_time(once(function)[1])}, {show_time(median_time(function, 0.2))}"
 
 
+def peer_time(X, y, **options):
+    """At a fixed tolerance: these show the scale, where `python -m bench` matches accuracy."""
+    with warnings.catch_warnings(action="ignore"):
+        return show_time(median_time(lambda: LogisticRegression(**options).fit(X, y), 0.2))
+
+
 def by_shape():
-    print("| Data | `fit` | `fit`, L1 | Estimator | `predict_proba` | 5-fold CV | scikit-learn |")
-    print("| --- " * 7 + "|")
+    ours = ("`fit`", "Estimator", "Peer", "`fit`, L1", "Peer, L1", "`predict_proba`", "5-fold CV")
+    print(f"| Data | {' | '.join(ours)} |\n{'| --- ' * 8}|")
     for name, X, y in shapes():
-        l2, call = 1 / len(y), functools.partial
+        l2, l1, call = 1 / len(y), 0.3 / len(y) ** 0.5 * y.std(), functools.partial
+        wide = "liblinear" if sp.issparse(X) else "newton-cg"
+        scaled = StandardScaler(with_mean=not sp.issparse(X)).fit_transform(X)
         cells = [
             both(call(ulr.fit, X, y, l2=l2)),
-            both(call(ulr.fit, X, y, l1=0.3 / len(y) ** 0.5 * y.std(), standardize=True)),
             both(call(ulr_jax.sklearn.LogisticRegression().fit, X, y)),
+            peer_time(X, y, solver="newton-cholesky" if X.shape[1] < 1000 else wide, tol=1e-6),
+            both(call(ulr.fit, X, y, l1=l1, standardize=True)),
+            peer_time(scaled, y, solver="liblinear", l1_ratio=1, C=l2 / l1, tol=1e-4),
             both(call(ulr.predict_proba, ulr.fit(X, y, l2=l2), X)),
             both(call(ulr.cross_validate, KEY, X, y, l2=l2, folds=5)),
         ]
-        solver = (
-            "newton-cholesky"
-            if X.shape[1] < 1000
-            else "liblinear"
-            if sp.issparse(X)
-            else "newton-cg"
-        )
-        peer = median_time(call(LogisticRegression(solver=solver, tol=1e-6).fit, X, y), 0.2)
-        print(f"| {name} | {' | '.join(cells)} | {show_time(peer)} |", flush=True)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def by_function():
@@ -76,6 +79,11 @@ def by_function():
     model, adam = ulr.fit(X, y, l1=1e-9), optax.adam(0.05)
     folder = tempfile.TemporaryDirectory()
     words = sparse.simulate(3000, 3000, 20)[0]
+    plain, corrected = ulr.fit(X, y), ulr.fit(noisy, y)
+    table, corrected_table = ulr.summary(plain, X, y), ulr.summary(corrected, noisy, y)
+    draws, estimator = ulr.bootstrap(KEY, X, y), ulr_jax.sklearn.LogisticRegression()
+    sheet, csv = frame.assign(label=y), f"{folder.name}/table.csv"
+    samples, logits = np.tile(readings[:300], 25), X[:, 0]
     calls = {
         "`fit`, data frame": lambda: ulr.fit(frame, y),
         "`fit`, inside `jit`": functools.partial(jax.jit(ulr.fit), on_device, y),
@@ -90,27 +98,54 @@ def by_function():
         "`fit`, `Interval`": lambda: ulr.fit(ulr.Interval(np.floor(X), np.ceil(X)), y),
         "`fit`, `Draws`": lambda: ulr.fit(ulr.Draws(readings), y),
         "`fit`, SIMEX": lambda: ulr.fit(noisy, y, method="simex", key=KEY),
-        "`predict`": lambda: ulr.predict(model, X),
+        "`predict`, `predict_logit`": lambda: (ulr.predict(model, X), ulr.predict_logit(model, X)),
+        "`predict_proba`, `Gaussian`": lambda: ulr.predict_proba(corrected, noisy),
+        "Estimator, `X_sd=`": lambda: estimator.fit(X, y, X_sd=noisy.sd),
+        "`LogisticRegressionCV`": lambda: ulr_jax.sklearn.LogisticRegressionCV().fit(X, y),
+        "`cross_validate`, 10 × 10": lambda: ulr.cross_validate(KEY, X, y, repeats=10),
+        "`cross_validate`, `Gaussian`": lambda: ulr.cross_validate(KEY, noisy, y),
+        "`l1_grid`": lambda: ulr.l1_grid(X, y),
         "`path`": lambda: ulr.path(X, y),
         "`sweep`, 2 repeats": lambda: ulr.sweep(KEY, X, y, repeats=2),
         "`bootstrap`, 1,000 draws": lambda: ulr.bootstrap(KEY, X, y),
-        "`summary`": functools.partial(ulr.summary, ulr.fit(X, y), X, y),
+        "`sweep_features`": lambda: ulr.sweep_features(KEY, X, "mle-gaussian", 0.1),
+        "`summary`": lambda: ulr.summary(plain, X, y),
+        "`summary`, `Gaussian`": lambda: ulr.summary(corrected, noisy, y, plain=False),
+        "`predict_interval`, summary": lambda: ulr.predict_interval(table, X),
+        "`predict_interval`, `Gaussian`": lambda: ulr.predict_interval(corrected_table, noisy),
+        "`predict_interval`, bootstrap": lambda: ulr.predict_interval(draws, X),
         "`point_estimate`": lambda: ulr.point_estimate(readings, "mle-gaussian"),
-        "`sample`, `kde_smooth`": lambda: ulr.kde_smooth(ulr.sample(KEY, X[:300], 1.0)),
+        "`sample`, 360,000 draws": lambda: ulr.sample(KEY, X[:300], 1.0),
+        "`kde_smooth`, as many": lambda: ulr.kde_smooth(samples),
+        "`kde_bandwidth`, `kde_density`": lambda: (
+            ulr.kde_bandwidth(samples),
+            ulr.kde_density(samples, 0.0),
+        ),
+        "`logistic_loss`": lambda: ulr.logistic_loss(logits, y),
+        "`softmax_loss`": lambda: ulr.softmax_loss(X, y),
+        "`latent_loss`, `latent_logit`": lambda: (
+            ulr.latent_loss(logits, 0.5, y),
+            ulr.latent_logit(logits, 0.5),
+        ),
         "`newton`": functools.partial(
             ulr.newton, lambda b, x: jnp.cosh(x @ b - 1).mean(), np.zeros(12), on_device
         ),
         "`fit_blocks`": lambda: ulr.fit_blocks(ulr.array_blocks(X, y, rows=1000)),
         "`fit_stream`, 30 batches": lambda: ulr.fit_stream(ulr.array_blocks(X, y, rows=100), adam),
         "`SparseMatrix.from_scipy`, 60,000 entries": lambda: ulr.SparseMatrix.from_scipy(words),
+        "`files.write_table`, CSV": lambda: ulr.files.write_table(csv, sheet),
+        "`files.read_table`": lambda: ulr.files.read_table(csv),
+        "`frames.describe`, `features`": lambda: ulr.frames.describe(sheet, label="label").features(
+            sheet
+        ),
         "`save`, `load`": lambda: (
             ulr.save(f"{folder.name}/m", model) or ulr.load(f"{folder.name}/m")
         ),
     }
-    jax.clear_caches()
     print("\n| On 3,000 × 12 | First call, warm |\n| --- | --- |")
     with folder:
         for name, call in calls.items():
+            jax.clear_caches()
             print(f"| {name} | {both(call)} |", flush=True)
 
 

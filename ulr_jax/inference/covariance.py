@@ -95,11 +95,16 @@ def _errors(
     reference: int | None,
 ) -> Errors:
     params, simex = fitted.params, task.structure.method == "simex"
+    # Firth's estimates take their errors from the likelihood's own information.
+    bare = _with_structure(task, firth=False)
+    push = None
+    if member.learned is not None:
+        # Taking the member from here spares compiling the population's fit twice.
+        score = functools.partial(_two_stage_score, bare, rebuild, params)
+        push, (member, objective) = influence.linearise(score, units.counts)
     if simex and isinstance(member.datafit, Latent):
         # SIMEX minimises nothing. A convex loss on the same columns serves to find flat ones.
         member = member._replace(datafit=member.datafit.calibration())
-    # Firth's estimates take their errors from the likelihood's own information.
-    bare = _with_structure(task, firth=False)
     problem, _, valid = pose(bare, member, task.l1, task.l2)
     active, contrast = _parametrise(problem, params, reference)
 
@@ -108,22 +113,26 @@ def _errors(
         centre = (task.frame.centre + task.frame.centre_low) * task.frame.scale
         return values.at[..., -1].add(-matmul(values[..., :-1], centre)).ravel()
 
-    def condition(member: Member, task: Task = bare) -> Array:
-        problem = pose(task, member, task.l1, task.l2)[0]
-        violation = problem.violation(params, problem.value_and_grad(params)[1])
-        return jnp.where(active, violation, 0).ravel()
-
     block = _block(task, member, params)
     whitening = whiten(problem.loss, problem.l2, params, active, block)
     root = whitening.root
-    whitened = matmul(condition(member, task), root)
+    whitened = matmul(_condition(task, member, params), root)
     model_based = whitening.information / member.total
-    if simex:
+    if push is None and robust:
+        variance = influence.sandwich(
+            lambda counts: _condition(bare, rebuild(counts), params), root, units, block
+        )
+    elif push is None:
+        variance = Variance(model_based, model_based)
+    elif simex:
         root = jnp.diag(whitening.scale)
-        variance, objective = _simex_variance(task, rebuild, whitening.scale, units, block)
+        inverse = jnp.where(whitening.scale > 0, 1 / whitening.scale, 0)
+        variance = influence.two_stage(push, jnp.diag(inverse), units, block, None)
+    else:
+        variance = influence.two_stage(push, root, units, block, None if robust else model_based)
+    if simex:
         close = True if fitted.objective is None else abs(objective / fitted.objective - 1) < 1e-4
     else:
-        variance = _variance(condition, rebuild, member, root, model_based, units, robust, block)
         # Within a tenth of a standard error, or of what float32 and its tolerance can resolve.
         decrement = jnp.sum(whitened * whitened)
         close = (member.total * decrement < 0.01) | (decrement < 1e-6 * problem.loss.value(params))
@@ -201,46 +210,24 @@ def _flags(
     return jnp.where(reach == 0, fixed, flags).astype(jnp.int32)
 
 
-def _two_stage_member(rebuild: Rebuild, own: Array, learning: Array) -> Member:
-    """Its loss is weighted by the counts `own`; all else is learned from the counts `learning`."""
+def _condition(task: Task, member: Member, params: Array) -> Array:
+    """What is zero at the member's optimum: the flat gradient by the parameters that vary."""
+    problem = pose(task, member, task.l1, task.l2)[0]
+    violation = problem.violation(params, problem.value_and_grad(params)[1])
+    return jnp.where(_parametrise(problem, params, None)[0], violation, 0).ravel()
+
+
+def _two_stage_score(
+    task: Task, rebuild: Rebuild, params: Array, own: Array, learning: Array
+) -> tuple[Array, Any, tuple[Member, Array | None]]:
+    """For a loss weighted by the counts `own`, with all else learned from the counts `learning`."""
     weighted = rebuild(own).datafit
-    return _with_datafit(rebuild(learning), weights=weighted.weights, targets=weighted.targets)
-
-
-def _variance(
-    condition: Callable[[Member], Array],
-    rebuild: Rebuild,
-    member: Member,
-    root: Array,
-    model_based: Array,
-    units: Units,
-    robust: bool,
-    block: int,
-) -> Variance:
-    def score(own: Array, learning: Array) -> tuple[Array, Any, None]:
-        member = _two_stage_member(rebuild, own, learning)
-        return condition(member), member.learned, None
-
-    if member.learned is not None:
-        return influence.two_stage(score, root, units, block, None if robust else model_based)[0]
-    if robust:
-        return influence.sandwich(lambda counts: condition(rebuild(counts)), root, units, block)
-    return Variance(model_based, model_based)
-
-
-def _simex_variance(
-    task: Task, rebuild: Rebuild, scale: Array, units: Units, block: int
-) -> tuple[Variance, Array]:
-    """Of the parameters over `scale`, through every fit behind them; and the objective."""
-
-    def score(own: Array, learning: Array) -> tuple[Array, Any, Array]:
-        member = _two_stage_member(rebuild, own, learning)
-        solution = engine.solve(task, member, task.l1, task.l2)
-        # The gradient of a quadratic with its minimum at the solution, and `scale` as its root.
-        curvature = jnp.where(scale > 0, scale**-2, 0)
-        return -curvature * solution.params.ravel(), member.learned, solution.value
-
-    return influence.two_stage(score, jnp.diag(scale), units, block, None)
+    member = _with_datafit(rebuild(learning), weights=weighted.weights, targets=weighted.targets)
+    if task.structure.method != "simex":
+        return _condition(task, member, params), member.learned, (member, None)
+    # Through every fit behind it: the gradient of a unit quadratic around the solution.
+    solution = engine.solve(task, member, task.l1, task.l2)
+    return -solution.params.ravel(), member.learned, (member, solution.value)
 
 
 def _block(task: Task, member: Member, params: Array) -> int:

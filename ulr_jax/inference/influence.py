@@ -87,33 +87,43 @@ def sandwich(score: Callable[[Array], Array], root: Array, units: Units, block: 
     return Variance(total, total)
 
 
-def two_stage(
-    score: Callable[[Array, Array], tuple[Array, Any, Any]],
-    root: Array,
-    units: Units,
-    block: int,
-    model_based: Array | None,
-) -> tuple[Variance, Any]:
-    """For a fit that first learns a population.
+Push = Callable[[Array, Array], tuple[Array, list[Array]]]
+"""From changes in both kinds of count to those in the gradient and in the population."""
 
-    Args:
-        score: From the counts that weigh the loss, and those that the population is learned
-            from, to the flat gradient, that population, and a value to hand back.
-        root: The whitened parameters' directions.
-        units: The data's.
-        block: How many derivatives to take at a time.
-        model_based: The variance under the model, were the population known; None for robust ones.
+
+def linearise(
+    score: Callable[[Array, Array], tuple[Array, Any, Any]], counts: Array
+) -> tuple[Push, Any]:
+    """The derivative of a fit that first learns a population, and the value that it hands back.
+
+    `score` takes the counts that weigh the loss, and those that the population is learned from.
+    It gives the flat gradient, that population, and any other value.
     """
 
     def floats(own: Array, learning: Array) -> tuple[tuple[Array, list[Array]], Any]:
         gradient, population, extra = score(own, learning)
         return (gradient, float_leaves(population)), extra
 
+    return jax.linearize(floats, counts, counts, has_aux=True)[1:]
+
+
+def two_stage(
+    push: Push, root: Array, units: Units, block: int, model_based: Array | None
+) -> Variance:
+    """For a fit that first learns a population.
+
+    Args:
+        push: From `linearise`.
+        root: The whitened parameters' directions.
+        units: The data's.
+        block: How many derivatives to take at a time.
+        model_based: The variance under the model, were the population known; None for robust ones.
+    """
+
     def gram(influence: Array) -> Array:
         return matmul(jax.vmap(units.vary)(influence), influence.T)
 
     counts = units.counts
-    _, push, extra = jax.linearize(floats, counts, counts, has_aux=True)
     pull = jax.linear_transpose(lambda own, learning: push(own, learning)[0], counts, counts)
     direct, indirect = map_in_blocks(pull, root.T, block)
 
@@ -123,6 +133,6 @@ def two_stage(
 
     moves = map_in_blocks(move, jnp.arange(PROBES), block)
     if model_based is None:
-        return Variance(gram(direct + indirect), gram(direct), *moves), extra
+        return Variance(gram(direct + indirect), gram(direct), *moves)
     # The population depends on the readings alone, and given them the score has mean zero.
-    return Variance(model_based + gram(indirect), model_based, *moves), extra
+    return Variance(model_based + gram(indirect), model_based, *moves)
