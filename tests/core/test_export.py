@@ -32,7 +32,10 @@ def repeated(x):
 
 
 KERNELS = {
-    **{name: fit(solver=name, l2=0.1) for name in ("newton", "newton-cg", "row-space", "lbfgs")},
+    **{
+        name: fit(solver=name, l2=0.1)
+        for name in ("newton", "newton-cg", "nonlinear-cg", "row-space", "lbfgs")
+    },
     **{name: fit(solver=name, l1=0.1) for name in ("proximal-newton", "interior-point")},
     "early stopping": fit(early_stopping=True),
     "firth": fit(firth=True),

@@ -88,7 +88,7 @@ def test_penalty_factors():
     assert relative_error(model.coef[kept], rescaled / np.sqrt(factor[kept])) < 1e-4
 
 
-@pytest.mark.parametrize("solver", ["newton", "newton-cg", "row-space"])
+@pytest.mark.parametrize("solver", ["newton", "newton-cg", "nonlinear-cg", "row-space"])
 def test_without_an_intercept(solver):
     model = ulr.fit(X + 3, Y, l2=0.01, intercept=False, solver=solver)
     assert model.intercept == 0
@@ -135,7 +135,7 @@ def test_tall_data_started_from_a_sample(kind):
         assert relative_error(ulr.fit(x, y).coef, reference(x, y, 1e-20).coef_[0]) < 1e-3
 
 
-@pytest.mark.parametrize("solver", ["newton", "newton-cg", "row-space", "lbfgs"])
+@pytest.mark.parametrize("solver", ["newton", "newton-cg", "nonlinear-cg", "row-space", "lbfgs"])
 def test_softmax(solver):
     x, y = simulate(classes=4)
     model, expected = ulr.fit(x, y, l2=0.01, num_classes=4, solver=solver), reference(x, y, 0.01)

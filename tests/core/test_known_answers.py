@@ -15,7 +15,7 @@ from ulr_jax import Status
 
 X, Y = table()
 SLOPE = 2 * LN3
-SOLVERS = ["newton", "newton-cg", "proximal-newton", "interior-point", "lbfgs"]
+SOLVERS = ["newton", "newton-cg", "nonlinear-cg", "proximal-newton", "interior-point", "lbfgs"]
 
 
 def as_table(x, labels, counts):

@@ -16,6 +16,10 @@ from sklearn.metrics import roc_auc_score
 
 import ulr_jax as ulr
 from ulr_jax.matrices import layout
+from ulr_jax.model.member import build_member, pose
+from ulr_jax.model.prepare import prepare
+from ulr_jax.solvers.descent import descend
+from ulr_jax.solvers.projected_cg import ProjectedCG
 
 
 def awkward(seed=0, rows=120, columns=300):
@@ -205,6 +209,23 @@ def test_rows_of_very_unequal_length():
         fits.append((model.coef, model.intercept))
         best, reached = (objective(x, y, *fit, **{kind: 1 / len(y)}) for fit in fits)
         assert reached <= best * (1 + 1e-6)
+
+
+def test_a_coefficient_comes_back_from_where_its_rows_are_saturated():
+    expected = ulr.fit(CSR, Y, l1=0.01)
+    task = prepare(CSR, Y, l1=0.01).task
+    column = np.argmax((DENSE != 0).sum(axis=0) == 1)  # It has the full row alone.
+    far = np.zeros(301, np.float32)
+    far[column] = 500 * (2 * Y[5] - 1) / DENSE[5, column]
+
+    @jax.jit
+    def solve(task, start):
+        problem = pose(task, build_member(task), task.l1, task.l2)[0]
+        return descend(problem, ProjectedCG(nonlinear=True), start, task.limits)
+
+    solution = solve(task, far)
+    assert solution.status == 0 and solution.params[column] == 0
+    assert_allclose(solution.value, expected.objective, rtol=1e-6)
 
 
 @pytest.mark.parametrize("solver", ["nonlinear-cg", "row-space"])

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.solvers.linear import centring
+from ulr_jax.solvers.linear import Centring, centring
 from ulr_jax.solvers.lines import follow_loss, follow_model
 from ulr_jax.solvers.newton_cg import MAX_CG_STEPS, SEPARATING_ACCURACY, MatrixFree, needs_no_step
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, inner
+
+_LONGEST_STEP = 8.0  # From zero, in the frame, where features are of order one.
 
 
 class _Iterate(NamedTuple):
@@ -28,6 +30,14 @@ class _Iterate(NamedTuple):
     total_gain: Array
     steps: Array
     place: Any
+
+
+def _within_reach(frame: Centring, problem: Problem, params: Array, gradient: Array) -> Centring:
+    """Bounds each parameter's own step. A column whose rows are all saturated has no curvature."""
+    violation = jnp.abs(problem.violation(params, gradient))
+    bound, inverse = (_LONGEST_STEP + jnp.abs(params) / 4) / violation, frame.inverse_diagonal
+    too_far = (inverse > bound) | ((inverse == 0) & (bound < jnp.inf))
+    return frame._replace(inverse_diagonal=jnp.where(too_far, bound, inverse))
 
 
 def _direction(state: _Iterate, violation: Array, inverse_diagonal: Array) -> tuple[Array, Array]:
@@ -57,6 +67,7 @@ class ProjectedCG(MatrixFree):
         move, place = (follow_loss if self.nonlinear else follow_model)(problem, params)
         moments = problem.loss.curvature_moments(params)
         frame = centring(moments, problem.l2, problem.free)
+        frame = _within_reach(frame, problem, params, gradient)
         accuracy = jnp.where(
             problem.may_diverge, SEPARATING_ACCURACY, 0.01 if self.nonlinear else 0.1
         )
