@@ -116,6 +116,19 @@ def damaged(part, position, value, kind="csr"):
 def test_malformed_matrices(matrix, message):
     with pytest.raises(ValueError, match=message):
         ulr.fit(matrix, Y, l2=0.01)
+    with pytest.raises(ValueError, match=message):
+        ulr.predict(ulr.fit(CSR, Y, l2=0.01), matrix)
+
+
+@pytest.mark.parametrize("offset_shape", [(120,), (120, 3)])
+def test_scipy_predicts_as_the_other_forms_do(offset_shape):
+    offset = np.random.default_rng(0).normal(size=offset_shape)
+    dated = np.c_[DENSE[:, :4], 2_460_000 + DENSE[:, 5] + np.arange(120) / 100]
+    model = ulr.fit(dated, np.arange(120) % 3, num_classes=3, l2=0.01)
+    matrix, expected = sp.csc_array(dated), ulr.predict_logit(model, dated, offset=offset)
+    for form in (matrix, ulr.SparseMatrix.from_scipy(matrix)):
+        assert_allclose(ulr.predict_logit(model, form, offset=offset), expected, atol=1e-5)
+    assert (ulr.predict(model, matrix) == ulr.predict(model, dated)).all()
 
 
 def test_traced_index_out_of_range_and_wrong_width():

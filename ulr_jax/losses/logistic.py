@@ -17,7 +17,12 @@ def logistic_loss(logits: ArrayLike, targets: ArrayLike) -> Array:
     The value and its first two derivatives keep their relative accuracy at any logit.
     """
     dtype = jnp.result_type(logits, float)
-    return _loss(*jnp.broadcast_arrays(jnp.asarray(logits, dtype), jnp.asarray(targets, dtype)))
+    return _broadcast_loss(jnp.asarray(logits, dtype), jnp.asarray(targets, dtype))
+
+
+@jax.jit
+def _broadcast_loss(logits: Array, targets: Array) -> Array:
+    return _loss(*jnp.broadcast_arrays(logits, targets))
 
 
 @jax.custom_jvp

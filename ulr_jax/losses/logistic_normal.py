@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -47,9 +48,14 @@ def latent_logit(mean: ArrayLike, variance: ArrayLike) -> Array:
         0.8318
     """
     dtype = jnp.result_type(mean, variance, float)
-    mean, variance = jnp.broadcast_arrays(jnp.asarray(mean, dtype), jnp.asarray(variance, dtype))
+    return _latent_logit(jnp.asarray(mean, dtype), jnp.asarray(variance, dtype))
+
+
+@jax.jit
+def _latent_logit(mean: Array, variance: Array) -> Array:
+    mean, variance = jnp.broadcast_arrays(mean, variance)
     variance = jnp.where(variance < 0, jnp.nan, variance)
-    sign = jnp.where(mean > 0, -1, 1).astype(dtype)
+    sign = jnp.where(mean > 0, -1, 1).astype(mean.dtype)
     low = sign * mean
     # Probits have thinner tails than σ. But σ(z) = exp(z) σ(−z) turns a tail into a centre.
     tail = low < -variance / 2

@@ -14,7 +14,12 @@ from ulr_jax.tracing import map_in_blocks, pytree, repeat_along, sum_along
 
 def softmax_loss(logits: ArrayLike, labels: ArrayLike) -> Array:
     """−log softmax(logits)[label], for logits (..., K) and integer labels (...)."""
-    logits = jnp.moveaxis(jnp.asarray(logits), -1, 0)
+    return _labelled_loss(jnp.asarray(logits), jnp.asarray(labels))
+
+
+@jax.jit
+def _labelled_loss(logits: Array, labels: Array) -> Array:
+    logits = jnp.moveaxis(logits, -1, 0)
     return _loss(logits, jax.nn.one_hot(labels, len(logits), dtype=logits.dtype, axis=0))
 
 

@@ -58,6 +58,14 @@ def accept_on_host(matrix: Any) -> tuple[Compressed, AnyArray]:
     return (pointers, indices, values), shift
 
 
+def product_on_host(matrix: Any, vectors: np.ndarray) -> np.ndarray:
+    """One checked product in float64, which takes far less time than a layout."""
+    check_outline(matrix)
+    matrix = _checked_csr(matrix)
+    _check_finite(matrix, matrix.data[: matrix.nnz])
+    return matrix @ vectors.astype(np.float64)
+
+
 def accept_on_device(matrix: Any) -> Compressed | None:
     """The rows of a matrix that is in order as it is; an accelerator checks that much faster."""
     ready = matrix.format == "csr" and matrix.dtype == working_dtype() and matrix.nnz > 1
@@ -77,8 +85,8 @@ def _inspect(pointers: Array, indices: Array, values: Array, columns: int) -> tu
     return ascending & sound, jnp.all(values == 1)
 
 
-def _canonical(matrix: Any) -> Any:
-    """Sorted CSR without repeats. SciPy's conversions trust the indices, so those come first."""
+def _checked_csr(matrix: Any) -> Any:
+    """SciPy's conversions and products trust the indices."""
     if matrix.format == "coo":
         check_range(matrix.row, matrix.shape[0], "row")
         check_range(matrix.col, matrix.shape[1], "column")
@@ -89,8 +97,13 @@ def _canonical(matrix: Any) -> Any:
     else:
         if matrix.format == "bsr":
             matrix.copy().check_format(full_check=True)
-        return _canonical(matrix.tocsr())
-    matrix = matrix.tocsr()
+        return _checked_csr(matrix.tocsr())
+    return matrix.tocsr()
+
+
+def _canonical(matrix: Any) -> Any:
+    """Sorted CSR without repeats."""
+    matrix = _checked_csr(matrix)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

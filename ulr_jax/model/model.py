@@ -134,6 +134,12 @@ def params_in(frame: Frame, coef: Array, centred_intercept: Array, own: Frame) -
     return jnp.concatenate([scaled, intercept[..., None]], axis=-1)
 
 
+def exact_intercept(model: Model) -> np.ndarray:
+    """A concrete model's intercept in float64, where it cancels a large centre exactly."""
+    centre = np.asarray(model.frame.centre, float) + np.asarray(model.frame.centre_low)
+    return np.asarray(model.centred_intercept) - np.asarray(model.coef, float) @ centre
+
+
 def logit_between(start: Frame, end: Frame, coef: Array) -> Array:
     """What the logit gains from one frame's centre to another's."""
     moved = (end.centre - start.centre) + (end.centre_low - start.centre_low)

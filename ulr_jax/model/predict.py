@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.matrices.compressed import product_on_host
 from ulr_jax.matrices.frame import Frame
 from ulr_jax.model import methods
 from ulr_jax.model.diagnosis import explain_features, refuse
-from ulr_jax.model.model import Model, params_in
+from ulr_jax.model.model import Model, exact_intercept, params_in
 from ulr_jax.model.options import Structure, shaped
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -64,10 +65,13 @@ def match_columns(model: Model, X: Any) -> Any:
             raise ValueError(f"X lacks the model's columns {missing}")
         X = X[list(wanted)]
     X = methods.read_features(X)
-    width, expected = X.shape[1], model.coef.shape[-1]
-    if width != expected:
-        raise ValueError(f"X has {width} features, but the model was fitted to {expected}")
+    _check_width(model, X.shape[1])
     return X
+
+
+def _check_width(model: Model, width: int) -> None:
+    if width != (expected := model.coef.shape[-1]):
+        raise ValueError(f"X has {width} features, but the model was fitted to {expected}")
 
 
 def _predict(model: Model, X: Any, offset: Any, output: str) -> Array:
@@ -76,20 +80,29 @@ def _predict(model: Model, X: Any, offset: Any, output: str) -> Array:
         raise ValueError("this is a batch of models: predict with jax.vmap over it")
     if model.has_offset and offset is None:
         raise ValueError("the model was fitted with an offset: pass offset=, or zeros for none")
-    X = match_columns(model, X)
+    on_host = hasattr(type(X), "tocsr") and X.ndim == 2 and is_concrete(model)
+    X = X if on_host else match_columns(model, X)
     methods.check_predictable(X, structure.method)
-    rows = X.shape[0]
-    offset = shaped("offset", offset, [(rows,), (rows, *model.coef.shape[:-1])])
-    features, frame, usable = methods.condition(X, None, structure.method, model.frame)
-    fitted = (model.coef, model.centred_intercept, model.frame, model.population)
-    result, finite = _compute(fitted, features, frame, usable, offset, structure, output)
+    offset = shaped("offset", offset, [X.shape[:1], (X.shape[0], *model.coef.shape[:-1])])
+    if on_host:
+        result, finite = _convert(_scipy_logits(model, X), offset, structure.outcome, output)
+    else:
+        features, frame, usable = methods.condition(X, None, structure.method, model.frame)
+        fitted = (model.coef, model.centred_intercept, model.frame, model.population)
+        result, finite = _compute(fitted, features, frame, usable, offset, structure, output)
     if is_concrete(finite, X, offset) and not finite:
-        explain_features(X, structure.method, model.feature_names)
+        if not on_host:
+            explain_features(X, structure.method, model.feature_names)
         if offset is not None:
             refuse("offset", np.asarray(offset), ~np.isfinite(offset), "finite")
         if not np.isfinite(model.coef).all():
             raise ValueError("the model has no coefficients: its fit had invalid input")
     return result
+
+
+def _scipy_logits(model: Model, X: Any) -> np.ndarray:
+    _check_width(model, X.shape[1])
+    return (product_on_host(X, np.asarray(model.coef).T) + exact_intercept(model)).T
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6))
@@ -118,12 +131,19 @@ def _compute(
         logits = jax.vmap(score, axes)(params, offset)
     else:
         logits = score(params, offset)
-    logits = jnp.where(usable, logits, jnp.nan)
-    exclusive = structure.outcome not in ("binary", "multilabel")
+    return _convert(jnp.where(usable, logits, jnp.nan), None, structure.outcome, output)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _convert(logits: Array, offset: Array | None, outcome: str, output: str) -> tuple[Array, Array]:
+    """The output for (m,) or (K, m) logits, and whether they are finite."""
+    if offset is not None:
+        logits += jnp.broadcast_to(offset.T, logits.shape).astype(logits.dtype)
+    exclusive = outcome not in ("binary", "multilabel")
     if output == "logit":
         result = logits
     elif output == "class":
         result = logits.argmax(axis=0) if exclusive else (logits > 0).astype(jnp.int32)
     else:
-        result = probabilities(logits, structure.outcome)
+        result = probabilities(logits, outcome)
     return result.T, jnp.isfinite(logits).all()

@@ -143,19 +143,29 @@ def sweep_features(
     """
     design = _design((method,), samples, False)
     task = _prepare_plain(key, X, np.zeros(len(X)), {}).task
+    w = jnp.asarray(w if method != "original" else 0.0)
+    values, sd = _features(task, w, repeat, _unevenness(uneven), design)
+    return values if sd is None else Gaussian(values, sd)
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _features(
+    task: Task, w: Array, repeat: Array, uneven: Array | None, design: _Design
+) -> tuple[Array, Array | None]:
+    (method,) = design.methods
     if method != "original":
-        key, w = _noise_key(key, repeat), jnp.asarray(w)
-        estimate = standard_estimates(key, task.shape, samples, design.methods)[0]
-        multipliers = cell_multipliers(key, task.shape, _unevenness(uneven))
-        if method in CORRECTIONS:
-            task = with_error_bars(task, method, estimate, w, multipliers, samples)
+        key = _noise_key(task.key, repeat)
+        estimate = standard_estimates(key, task.shape, design.samples, design.methods)[0]
+        multipliers = cell_multipliers(key, task.shape, uneven)
+        if design.corrections:
+            task = with_error_bars(task, method, estimate, w, multipliers, design.samples)
         else:
             task = perturb(task, estimate, jnp.asarray(method_factor(method)), w, multipliers)
-    centre, centre_low, scale = (jnp.asarray(part)[None, :] for part in task.frame)
+    centre, centre_low, scale = (part[None, :] for part in task.frame)
     values = task.features.values / scale + centre_low + centre
-    if method in CORRECTIONS:
-        return Gaussian(values, jnp.broadcast_to(task.features.sd.array.T / scale, values.shape))
-    return values
+    if not design.corrections:
+        return values, None
+    return values, jnp.broadcast_to(task.features.sd.array.T / scale, values.shape)
 
 
 def _design(methods: Sequence[str], samples: int, details: bool) -> _Design:

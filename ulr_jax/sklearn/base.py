@@ -13,7 +13,7 @@ from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.validation import check_is_fitted
 
 import ulr_jax
-from ulr_jax.model.model import Model
+from ulr_jax.model.model import Model, exact_intercept
 from ulr_jax.model.options import check_choice
 from ulr_jax.model.predict import predict_logit
 from ulr_jax.sklearn import inputs, padding
@@ -63,9 +63,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _adopt(self, model: Model, classes: np.ndarray) -> None:
         self.model_, self.classes_ = model, classes
         self.coef_ = np.array(model.coef, float, ndmin=2)
-        # Taken in float64, the intercept cancels a large centre exactly.
-        centre = model.frame.centre.astype(float) + model.frame.centre_low
-        self.intercept_ = model.centred_intercept - self.coef_ @ centre
+        self.intercept_ = np.atleast_1d(exact_intercept(model))
 
     def _read(self, X: Any, X_sd: Any) -> Any:
         check_is_fitted(self)
