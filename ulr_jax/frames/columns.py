@@ -111,8 +111,8 @@ class Columns:
     def _contain(self, container: str, group: dict[str, tuple[np.ndarray, ...]]) -> Any:
         names = tuple(group)
         if container == "replicates":
-            shapes = np.array([readings.shape for (readings,) in group.values()])
-            padded = np.full((shapes[0, 0], len(names), shapes[:, 1].max()), np.nan)
+            rows, most = max(readings.shape for (readings,) in group.values())
+            padded = np.full((rows, len(names), most), np.nan)
             for at, (readings,) in enumerate(group.values()):
                 padded[:, at, : readings.shape[1]] = readings
             return ulr.Replicates(padded, names=names)

@@ -79,7 +79,8 @@ def _split(matrix: ChunkedMatrix, rows: int, count: int) -> ChunkedMatrix:
 
     def block(first: int) -> Compressed:
         own = pointers[first : first + rows + 1]
-        return own - own[0], *jax.tree.map(lambda array: array[own[0] : own[-1]], entries)
+        indices, values = jax.tree.map(lambda array: array[own[0] : own[-1]], entries)
+        return own - own[0], indices, values
 
     def stack(parts: list[list[Compressed]], padding: int) -> Chunks:
         plan = plan_chunks(np.stack([row_lengths(bands) for bands in parts]))

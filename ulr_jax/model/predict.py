@@ -95,7 +95,7 @@ def _predict(model: Model, X: Any, offset: Any, output: str) -> Array:
             explain_features(X, structure.method, model.feature_names)
         if offset is not None:
             refuse("offset", np.asarray(offset), ~np.isfinite(offset), "finite")
-        if not np.isfinite(model.coef).all():
+        if not np.isfinite(np.asarray(model.coef)).all():
             raise ValueError("the model has no coefficients: its fit had invalid input")
     return result
 

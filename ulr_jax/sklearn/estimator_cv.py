@@ -153,7 +153,7 @@ class LogisticRegressionCV(Classifier):
         scores, paths, models = [], [], np.empty(len(grid), object)
         for at, penalty in enumerate(grid):
             models[at] = model = training.fit(penalty, train)
-            if model.status == Status.INVALID_INPUT and np.isnan(model.coef).any():
+            if model.status == Status.INVALID_INPUT and np.isnan(np.asarray(model.coef)).any():
                 training.report(model.status)
             candidate = LogisticRegression(C=penalty.C, l1_ratio=penalty.l1_ratio)
             candidate._adopt(model, training.classes)
