@@ -1,4 +1,4 @@
-"""Large batches give the same numbers with and without XLA's library fusions on CPU.
+"""Large batches give the same numbers with and without XLA's newer fusions on CPU.
 
 jaxlib 0.10 miscompiles some fused sums of products, and only past a few thousand rows.
 """
@@ -17,6 +17,8 @@ pytestmark = pytest.mark.skipif(
 )
 X, Y = simulate(rows=20_000, columns=3, classes=7)
 KEY = jax.random.key(0)
+USUAL = {"xla_cpu_use_fusion_emitters": True}
+PLAIN = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def scores(features, y, **options):
@@ -43,8 +45,5 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_fusions_change_nothing(name):
     lowered = jax.jit(PROGRAMS[name]).lower(X.astype(np.float32))
-    usual, plain = (
-        lowered.compile(options)(X.astype(np.float32))
-        for options in ({}, {"xla_cpu_experimental_ynn_fusion_type": ""})
-    )
+    usual, plain = (lowered.compile(options)(X.astype(np.float32)) for options in (USUAL, PLAIN))
     assert relative_error(usual, plain) < 1e-3

@@ -95,7 +95,7 @@ def read_matrix_market(path: AnyPath) -> Any:
             raise ValueError("the entries are complex; features must be real")
         if entries > 2 * len(content):
             raise ValueError(f"truncated: the header claims {entries:,} entries")
-        X = io.mmread(BytesIO(content))
+        X = io.mmread(BytesIO(content), spmatrix=True)
         X = X.tocsr() if sparse.issparse(X) else X
         _check_finite(X, 1)
         return X
