@@ -3,13 +3,13 @@
 import numpy as np
 
 from ulr_jax.cli import terminal
-from ulr_jax.selection.sweep_result import SweepResult
+from ulr_jax.selection.sweep_result import SweepResult, default_baseline
 from ulr_jax.status import ADVICE
 
 
 def show_sweep(result: SweepResult, metric: str, baseline: str | None) -> None:
     """For each pair of penalties, the mean scores and then their paired differences."""
-    baseline = baseline or ("original" if "original" in result.methods else result.methods[0])
+    baseline = baseline or default_baseline(result.methods)
     summary = result.summary(metric, baseline)
     summary["score"] = summary[metric].map("{:.4f}".format)
     summary["gain"] = [

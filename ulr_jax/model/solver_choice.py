@@ -64,9 +64,8 @@ def choose_solver(solver: str, traits: Traits) -> tuple[str, bool]:
             f"solver='newton' takes at most {MAX_DIRECT_PARAMETERS:,} parameters, got {size:,}:"
             " use 'newton-cg'"
         )
-    return solver, solver == "newton" or (
-        direct and solver in ("proximal-newton", "interior-point")
-    )
+    either_way = solver in ("proximal-newton", "interior-point")
+    return solver, direct if either_way else solver == "newton"
 
 
 def _fastest(traits: Traits, direct: bool) -> str:

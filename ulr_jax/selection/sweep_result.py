@@ -41,6 +41,10 @@ def fold_interval(scores: AnyArray, level: float) -> Estimate:
     return Estimate(mean, mean - half, mean + half)
 
 
+def default_baseline(methods: tuple[str, ...]) -> str:
+    return "original" if "original" in methods else methods[0]
+
+
 @pytree
 class SweepResult:
     """What `sweep` returns. Each vector penalty adds a leading axis, l1's first.
@@ -102,8 +106,7 @@ class SweepResult:
 
         The baseline is by default `original`, or the first method of a sweep without it.
         """
-        baseline = baseline or ("original" if "original" in self.methods else self.methods[0])
-        difference = self.difference(metric, baseline, level)
+        difference = self.difference(metric, baseline or default_baseline(self.methods), level)
         columns = {
             metric: self.mean(metric, level).mean,
             "difference": difference.mean,

@@ -68,9 +68,8 @@ class ProjectedCG(MatrixFree):
         moments = problem.loss.curvature_moments(params)
         frame = centring(moments, problem.l2, problem.free)
         frame = _within_reach(frame, problem, params, gradient)
-        accuracy = jnp.where(
-            problem.may_diverge, SEPARATING_ACCURACY, 0.01 if self.nonlinear else 0.1
-        )
+        usual = 0.01 if self.nonlinear else 0.1
+        accuracy = jnp.where(problem.may_diverge, SEPARATING_ACCURACY, usual)
         wanted = goal < jnp.inf
         if problem.l1 is None:
             wanted = ~needs_no_step(problem, moments, gradient, goal)
@@ -81,9 +80,8 @@ class ProjectedCG(MatrixFree):
             step, reach = _direction(state, violation, frame.inverse_diagonal)
             longest: AnyArray = jnp.inf
             if problem.l1 is not None:
-                sign = jnp.where(
-                    problem.l1 > 0, jnp.sign(jnp.where(point == 0, -violation, point)), 0
-                )
+                side = jnp.sign(jnp.where(point == 0, -violation, point))
+                sign = jnp.where(problem.l1 > 0, side, 0)
                 step = jnp.where(sign * (point + step) < 0, -point, step)
                 to_zero = jnp.where(sign * step < 0, -point / step, jnp.inf)
                 longest = to_zero.min()
@@ -92,6 +90,7 @@ class ProjectedCG(MatrixFree):
                 state.place, frame.to_params(step), fall, longest
             )
             gradient_change, useful = frame.centre(gradient_change), length > 0
+            gained = jnp.where(useful, length * fall * (1 - length / best / 2), 0)
             point += length * step
             if problem.l1 is not None:
                 point = jnp.where(to_zero <= length, 0, point)
@@ -103,8 +102,7 @@ class ProjectedCG(MatrixFree):
                 reach=jnp.where(useful, reach, jnp.where(fall == 0, 0, reach / 4)),
                 # A step cut short by a zero says nothing about what is left to gain.
                 gain=jnp.where(useful, best * fall / 2, jnp.inf),
-                total_gain=state.total_gain
-                + jnp.where(useful, length * fall * (1 - length / best / 2), 0),
+                total_gain=state.total_gain + gained,
                 steps=state.steps + 1,
                 place=place,
             )
