@@ -48,6 +48,7 @@ def compare(function, fields, *arguments, exact=(), **options):
 def fits():
     for features in KINDS.values():
         compare(ulr.fit, ("coef", "intercept"), features, Y, l2=1e-3, standardize=True)
+    compare(ulr.fit, ("coef",), KINDS["sparse"], Y, l1=1e-3, solver="nonlinear-cg")
     placed = jax.device_put(X[:1200], NamedSharding(MESH, PartitionSpec(("a", "b"))))
     assert_allclose(ulr.fit(placed, Y[:1200]).coef, ulr.fit(X[:1200], Y[:1200]).coef, rtol=1e-3)
 

@@ -42,7 +42,7 @@ def digest(model):
     return jnp.sum(jnp.sin(model.coef)) + jnp.sum(jnp.cos(model.intercept))
 
 
-@pytest.mark.parametrize("solver", ["newton", "newton-cg", "proximal-newton"])
+@pytest.mark.parametrize("solver", ["newton", "newton-cg", "nonlinear-cg", "proximal-newton"])
 def test_by_features_weights_and_penalties(solver):
     def function(x, weights, l1, l2):
         l1 = l1 if solver == "proximal-newton" else 0.0
