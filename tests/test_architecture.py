@@ -3,6 +3,8 @@
 import ast
 import graphlib
 import inspect
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -66,6 +68,11 @@ def test_no_modules_import_each_other():
     graph = {name: set(modules_used(path)) for name, path in paths.items()}
     assert "ulr_jax.model.engine" in graph["ulr_jax.model.fit"]
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(paths)
+
+
+def test_reading_tables_does_not_load_jax():
+    program = "import sys, ulr_jax.files, ulr_jax.frames; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_every_function_has_the_options_and_defaults_of_fit():

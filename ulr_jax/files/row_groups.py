@@ -6,7 +6,6 @@ from typing import Any
 from ulr_jax.atomic import AnyPath
 from ulr_jax.files.errors import blaming
 from ulr_jax.files.formats import table_format
-from ulr_jax.model.blocks import BLOCK_CELLS
 
 
 def parquet_blocks(
@@ -20,6 +19,8 @@ def parquet_blocks(
         features: The numeric columns to use; by default all the others, an index aside.
         weights: A column of counts.
     """
+    from ulr_jax.model.blocks import BLOCK_CELLS  # Reading other files does not load JAX.
+
     with blaming(path):
         table_format(path, "parquet")
         from pyarrow import parquet

@@ -39,6 +39,14 @@ def check_outline(matrix: Any) -> None:
             raise ValueError("sparse X has an indptr that does not rise from 0 to its entry count")
 
 
+def slice_rows(by_rows: Compressed, first: int, last: int) -> Compressed:
+    """Rows first..last−1, as views."""
+    pointers, indices, values = by_rows
+    own = slice(pointers[first], pointers[last])
+    kept = None if values is None else values[own]
+    return pointers[first : last + 1] - own.start, indices[own], kept
+
+
 def accept_on_host(matrix: Any) -> tuple[Compressed, AnyArray]:
     """Canonical rows in the working precision, and the offset taken out of each column."""
     matrix = _canonical(matrix)

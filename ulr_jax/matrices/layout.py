@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax.matrices.chunks import Chunks
-from ulr_jax.matrices.compressed import Compressed
+from ulr_jax.matrices.compressed import Compressed, slice_rows
 from ulr_jax.matrices.host import aligned_empty, map_in_threads, thread_count
 from ulr_jax.tracing import on_cpu, round_up
 
@@ -70,12 +70,11 @@ def transpose_on_host(by_rows: Compressed, columns: int) -> list[Compressed]:
 
     def transpose(band: int) -> Compressed:
         first, last = edges[band : band + 2]
-        own = slice(pointers[first], pointers[last])
-        carried = np.ones(own.stop - own.start, bool) if values is None else values[own]
+        starts, places, entries = slice_rows(by_rows, first, last)
+        carried = np.ones(len(places), bool) if entries is None else entries
         # Given to the constructor, slices of larger arrays would be copied.
         rows = csr_array((last - first, columns), dtype=carried.dtype)
-        rows.data, rows.indices = carried, indices[own]
-        rows.indptr = pointers[first : last + 1] - own.start
+        rows.indptr, rows.indices, rows.data = starts, places, carried
         flipped = rows.tocsc()
         flipped.indices += first
         return flipped.indptr, flipped.indices, None if values is None else flipped.data

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from ulr_jax.devices import AXIS, SPLIT, WHOLE, on_each_device
 from ulr_jax.matrices.chunks import ChunkedMatrix, Chunks
-from ulr_jax.matrices.compressed import Compressed
+from ulr_jax.matrices.compressed import Compressed, slice_rows
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.layout import cut_on_host, plan_chunks, row_lengths, transpose_on_host
 from ulr_jax.matrices.matrix import Matrix
@@ -73,21 +73,16 @@ def _split(matrix: ChunkedMatrix, rows: int, count: int) -> ChunkedMatrix:
         lambda slots: np.moveaxis(slots, chunks.slot_axis, 1), (chunks.indices, chunks.values)
     )
     used = indices < columns
-    entries = jax.tree.map(lambda slots: slots[used], (indices, values))
     lengths = np.bincount(chunks.owners, used.sum(axis=1), rows * count)
     pointers = np.append(0, lengths.cumsum()).astype(np.int32)
-
-    def block(first: int) -> Compressed:
-        own = pointers[first : first + rows + 1]
-        indices, values = jax.tree.map(lambda array: array[own[0] : own[-1]], entries)
-        return own - own[0], indices, values
+    whole = (pointers, indices[used], None if values is None else values[used])
 
     def stack(parts: list[list[Compressed]], padding: int) -> Chunks:
         plan = plan_chunks(np.stack([row_lengths(bands) for bands in parts]))
         laid_out = (cut_on_host(bands, padding, plan) for bands in parts)
         return jax.tree.map(lambda *leaves: np.stack(leaves), *laid_out)
 
-    blocks = [block(first) for first in range(0, rows * count, rows)]
+    blocks = [slice_rows(whole, first, first + rows) for first in range(0, rows * count, rows)]
     return ChunkedMatrix(
         stack([[block] for block in blocks], columns),
         stack([transpose_on_host(block, columns) for block in blocks], rows),
