@@ -29,6 +29,7 @@ LAYERS = [
     {"matrices"},
     {"devices"},
     {"tracing", "status", "atomic"},
+    {"data"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 EDGE_LIBRARIES = {"matplotlib", "pandas", "pyarrow", "rapidfuzz", "rich", "scipy", "sklearn"}

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ulr_jax.data.tables import to_numbers
+
 AnyArray: TypeAlias = Any
 """A NumPy or JAX array. NumPy arrays keep their own precision until they are centred."""
 
@@ -70,15 +72,8 @@ def as_array(value: Any, name: str) -> AnyArray:
         array = np.asarray(value) if in_host_memory and value.dtype.kind != "V" else value
     elif isinstance(value, list | tuple) and value and isinstance(value[0], jax.core.Tracer):
         array = jnp.asarray(value)
-    elif isinstance(value, np.ma.MaskedArray):
-        array = np.ma.filled(value.astype(float), np.nan)
     else:
-        try:
-            array = np.asarray(value)
-            if array.dtype == object:
-                array = array.astype(float)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{name} must be an array of numbers: {error}") from None
+        array = to_numbers(value, name)
     if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
         raise ValueError(f"{name} must hold real numbers, got {array.dtype}")
     return array

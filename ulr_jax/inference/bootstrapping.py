@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
 from ulr_jax.inference.resampling import resampler
 from ulr_jax.inference.terms import check_level, number_groups, table_axes, with_intercept
@@ -160,6 +161,7 @@ def bootstrap(
     draws = check_count("draws", draws, 1)
     if draws > MAX_DRAWS:
         raise ValueError(f"draws must be at most {MAX_DRAWS:,}, got {draws:,}")
+    check_fit_rows(X, y, options, groups=groups)
     prepared = prepare(X, y, key=check_key(key), **options)
     task = prepared.task
     rows, columns = task.shape

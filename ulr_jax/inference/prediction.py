@@ -72,7 +72,7 @@ def _wald(table: Summary, X: Any, offset: Any, level: AnyArray) -> tuple[Array, 
         )
     if is_concrete(table.status) and np.all(np.asarray(table.status) != Status.CONVERGED):
         raise ValueError(f"this summary has no errors to predict with. {' '.join(table.notes)}")
-    X = match_columns(model, X)
+    X = match_columns(model, X, offset=offset)
     logits = predict_logit(model, X, offset=offset)
 
     def log_odds(coef: Array, intercept: Array, floats: list[Array]) -> Array:
@@ -118,7 +118,7 @@ def _percentile(models: Model, X: Any, offset: Any, level: AnyArray) -> tuple[An
     usable = (status != Status.INVALID_INPUT).reshape(len(status), -1).all(axis=1)
     model = models[usable.argmax()]
     by_rows = X.tocsr() if hasattr(X, "tocsr") else None
-    X = match_columns(model, X)
+    X = match_columns(model, X, offset=offset)
     predict_proba(model, X, offset=offset)  # Bad input is explained here, outside `vmap`.
     rows = X.shape[0]
     offset = shaped("offset", offset, [(rows,), (rows, *model.coef.shape[:-1])])

@@ -79,7 +79,8 @@ def summary(
     """
     _check_model(model, offset, reference)
     robust = _needs_sandwich(model, groups, robust)
-    level, X = check_level(level), match_columns(model, X)
+    level = check_level(level)
+    X = match_columns(model, X, y=y, weights=weights, groups=groups, offset=offset)
     methods.check_predictable(X, model.method)
     options: dict[str, Any] = options_of(model) | {"weights": weights, "offset": offset}
     prepared = prepare(X, y, **options)

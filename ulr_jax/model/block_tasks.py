@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ulr_jax.data.labelled import by_feature
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.frame import apply_frame
 from ulr_jax.model.blocks import BLOCK_CELLS, Block, Source, read_blocks
@@ -25,7 +26,9 @@ def prepare_from_block(block: Block, options: dict[str, Any]) -> Prepared:
     if refused or options.get("multiclass", "softmax") != "softmax":
         name = refused[0] if refused else "multiclass"
         raise ValueError(f"{name} is not available for blocks of rows; weights go in each block")
-    prepared = prepare(block.X, block.y, **{**options, "weights": block.weights})
+    factor = by_feature(options.get("penalty_factor"), "penalty_factor", block.names)
+    options = options | {"weights": block.weights, "penalty_factor": factor}
+    prepared = prepare(block.X, block.y, **options)
     if not prepared.task.valid:
         explain_invalid(prepared)
     return prepared._replace(feature_names=block.names)

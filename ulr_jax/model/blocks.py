@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulr_jax.model import methods
+from ulr_jax.data.labelled import select_features
+from ulr_jax.data.rows import check_rows
+from ulr_jax.data.tables import column_names
 from ulr_jax.model.diagnosis import refuse
 from ulr_jax.model.options import check_count, shaped
 from ulr_jax.tracing import as_array
@@ -39,6 +41,7 @@ def array_blocks(X: Any, y: Any, weights: Any = None, *, rows: int | None = None
     if len(np.shape(X)) != 2 or any(len(array) != len(X) for array in arrays):
         shapes = ", ".join(str(np.shape(array)) for array in arrays)
         raise ValueError(f"expected shapes (m, d) for X and (m,) for the rest, got {shapes}")
+    check_rows(X=X, y=y, weights=weights)
     rows = max(1, BLOCK_CELLS // X.shape[1]) if rows is None else check_count("rows", rows, 1)
 
     def blocks() -> Iterator[tuple[Any, ...]]:
@@ -67,11 +70,11 @@ def read_blocks(source: Source) -> Iterator[Block]:
     for number, item in enumerate(source() if callable(source) else source):
         if not isinstance(item, tuple | list) or len(item) not in (2, 3):
             raise ValueError(f"block {number} must be a tuple (X, y) or (X, y, weights)")
-        X, names = item[0], methods.feature_names(item[0])
-        if first is not None and first.names and names and names != first.names:
-            if sorted(names) != sorted(first.names):
-                raise ValueError(f"block {number} has columns {names}, not {first.names}")
-            X = X[list(first.names)]
+        names = column_names(item[0], f"X of block {number}")
+        if first is not None and first.names and names and sorted(names) != sorted(first.names):
+            raise ValueError(f"block {number} has columns {names}, not {first.names}")
+        per_row = dict(zip(("y", "weights"), item[1:], strict=False))
+        X = select_features(item[0], names if first is None else first.names, **per_row)
         X = np.asarray(as_array(X, f"X of block {number}"))
         if X.ndim != 2 or (first is not None and X.shape[1] != first.X.shape[1]):
             width = "features" if first is None else first.X.shape[1]

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ulr_jax.data.tables import read_ids
 from ulr_jax.tracing import AnyArray, is_concrete
-from ulr_jax.uncertainty.container import missing_ids
 
 
 def read_groups(groups: Any, rows: int) -> AnyArray | None:
@@ -15,9 +15,7 @@ def read_groups(groups: Any, rows: int) -> AnyArray | None:
     if groups is None:
         return None
     if not isinstance(groups, jax.Array) or is_concrete(groups):
-        labels = np.asarray(groups)
-        if (missing := missing_ids(labels)).any():
-            raise ValueError(f"groups has no label at row {missing.argmax()}")
+        labels = read_ids(groups, "groups")
         labels = labels.astype(str) if labels.dtype == object else labels
         # Numbered here, since long integer ids would not survive narrowing to int32.
         groups = np.unique(labels, return_inverse=True)[1].astype(np.int32)

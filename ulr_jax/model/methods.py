@@ -17,7 +17,7 @@ from ulr_jax.model.memory import require_memory
 from ulr_jax.model.options import check_choice
 from ulr_jax.tracing import AnyArray, as_array
 from ulr_jax.uncertainty.cells import Cells, is_usable, to_cells
-from ulr_jax.uncertainty.container import Uncertain, column_names
+from ulr_jax.uncertainty.container import Uncertain
 from ulr_jax.uncertainty.kinds import Draws, Gaussian, Interval, parts_of
 from ulr_jax.uncertainty.point_estimates import POINT_METHODS
 from ulr_jax.uncertainty.population import fit_population
@@ -26,8 +26,6 @@ from ulr_jax.uncertainty.readings import plain_values, point_values
 
 CORRECTIONS = ("latent", "calibration", "simex")
 """The methods that use the errors. The first is the default."""
-
-feature_names = column_names
 
 
 def read_features(X: Any) -> Any:

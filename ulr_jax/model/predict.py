@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.data.labelled import select_features
 from ulr_jax.matrices.compressed import product_on_host
 from ulr_jax.matrices.frame import Frame
 from ulr_jax.model import methods
@@ -56,15 +57,12 @@ def probabilities(logits: Array, outcome: str) -> Array:
     return jnp.exp(log_probabilities(logits, outcome))
 
 
-def match_columns(model: Model, X: Any) -> Any:
-    """`X` as `read_features` gives it, with the model's columns in the model's order."""
-    names, wanted = methods.feature_names(X), model.feature_names
-    if names is not None and wanted is not None and names != wanted:
-        missing = [name for name in wanted if name not in names]
-        if missing:
-            raise ValueError(f"X lacks the model's columns {missing}")
-        X = X[list(wanted)]
-    X = methods.read_features(X)
+def match_columns(model: Model, X: Any, **per_row: Any) -> Any:
+    """`X` as `read_features` gives it, with the model's columns in the model's order.
+
+    `per_row` are the call's other arguments with one entry a row, whose labels must be X's.
+    """
+    X = methods.read_features(select_features(X, model.feature_names, **per_row))
     _check_width(model, X.shape[1])
     return X
 
@@ -81,7 +79,7 @@ def _predict(model: Model, X: Any, offset: Any, output: str) -> Array:
     if model.has_offset and offset is None:
         raise ValueError("the model was fitted with an offset: pass offset=, or zeros for none")
     on_host = hasattr(type(X), "tocsr") and X.ndim == 2 and is_concrete(model)
-    X = X if on_host else match_columns(model, X)
+    X = X if on_host else match_columns(model, X, offset=offset)
     methods.check_predictable(X, structure.method)
     offset = shaped("offset", offset, [X.shape[:1], (X.shape[0], *model.coef.shape[:-1])])
     if on_host:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ulr_jax.data.labelled import by_class, read_labels
 from ulr_jax.devices import flat_mesh
 from ulr_jax.matrices.chunks import ChunkedMatrix
 from ulr_jax.matrices.frame import uncentred
@@ -73,7 +74,7 @@ def prepare(
     for name, flag in (("standardize", standardize), ("intercept", intercept), ("firth", firth)):
         if not isinstance(flag, bool | np.bool_):
             raise ValueError(f"{name} must be a static True or False, got {flag!r}")
-    names = methods.feature_names(X)
+    names, penalty_factor = read_labels(X, y, weights, offset, penalty_factor)
     X = methods.read_features(X)
     rows, columns = X.shape
     method = methods.resolve_method(X, method)
@@ -92,8 +93,6 @@ def prepare(
         check_choice("class_weight", class_weight, ("balanced",))
     if class_weight is not None and outcome == "multilabel":
         raise ValueError("class_weight needs one label for each row, not several")
-    if isinstance(class_weight, dict):
-        raise ValueError("class_weight must be 'balanced' or one weight per class, in their order")
 
     grid: list[tuple[int | None, ...]] = [(), (None,)] if penalty_grid else [()]
     arguments = {
@@ -103,7 +102,6 @@ def prepare(
         "max_steps": shaped("max_steps", max_steps, [()]),
         "weights": shaped("weights", weights, [(rows,)]),
         "penalty_factor": shaped("penalty_factor", penalty_factor, [(columns,), (*stack, columns)]),
-        "class_weight": shaped("class_weight", None if balanced else class_weight, [stack or (2,)]),
         "offset": shaped("offset", offset, [(rows,), (rows, *stack)]),
     }
     arguments["label_accuracy"] = _label_accuracy(sensitivity, specificity, outcome)
@@ -118,6 +116,8 @@ def prepare(
     classes = shaped("classes", classes, [(2,)])
     # Labels and settings go their own ways, so that one traced number leaves NumPy labels whole.
     encoded = _encode_labels(y, classes, num_classes=num_classes)
+    class_weight = None if balanced else by_class(class_weight, encoded.classes)
+    arguments["class_weight"] = shaped("class_weight", class_weight, [stack or (2,)])
     numbers, valid = _narrow(arguments, encoded.valid)
 
     known_l1 = is_concrete(arguments["l1"])

@@ -8,6 +8,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
+from ulr_jax.data.rows import check_rows
 from ulr_jax.model.options import check_count
 from ulr_jax.plot import style
 
@@ -111,11 +112,14 @@ def calibration(
         bins: How many, at most: equal predictions share one.
         weights: (m,) counts.
     """
-    bins, y = check_count("bins", bins, 1), _shares("y", y, np.shape(y)[:1])
+    bins, labels = check_count("bins", bins, 1), y
+    y = _shares("y", y, np.shape(y)[:1])
     counts = np.ones(len(y)) if weights is None else np.asarray(weights, float)
     if counts.shape != y.shape or not (np.all((counts >= 0) & (counts < np.inf)) and counts.any()):
         raise ValueError(f"weights must be {len(y)} finite counts, not negative or all zero")
     named = probabilities if isinstance(probabilities, Mapping) else {"": probabilities}
+    for given in named.values():
+        check_rows(y=labels, probabilities=given, weights=weights)
     curves = [
         _binned(y, _shares("probabilities", p, y.shape), counts, bins) for p in named.values()
     ]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
 from ulr_jax.model.diagnosis import report
 from ulr_jax.model.fit import fit_task
@@ -150,6 +151,7 @@ def cross_validate(
         ((2, 1, 5), 0.1)
     """
     check_choice("refit", refit, (None, "best", "one_se"))
+    check_fit_rows(X, y, options, groups=groups, fold_ids=fold_ids)
     prepared = prepare(X, y, key=check_key(key), penalty_grid=True, **options)
     task = prepared.task
     plan = plan_folds(task.shape[0], folds, repeats, 1, fold_ids, groups)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.model.diagnosis import report
@@ -113,6 +114,7 @@ def sweep(
             may be vectors.
     """
     design = _design(methods, samples, details)
+    check_fit_rows(X, y, options, groups=groups, fold_ids=fold_ids)
     prepared = _prepare_plain(key, X, y, {"l1": 1e-3, "standardize": True, **options})
     task = prepared.task
     plan = plan_folds(task.shape[0], folds, repeats, 10, fold_ids, groups)

@@ -13,8 +13,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from ulr_jax.data.tables import column_names
 from ulr_jax.model.diagnosis import refuse
-from ulr_jax.model.methods import feature_names
 from ulr_jax.sklearn.rescaling import check_not_rescaled
 from ulr_jax.uncertainty.container import Uncertain
 from ulr_jax.uncertainty.kinds import Gaussian
@@ -40,7 +40,7 @@ def read_features(estimator: Any, X: Any, X_sd: Any, *, reset: bool) -> Features
         if reset:
             _record(estimator, X.shape[1], X.columns)
         return Features(X, X.columns)
-    names, values = feature_names(X), _read_table(estimator, X, reset)
+    names, values = column_names(X), _read_table(estimator, X, reset)
     if X_sd is None and sd_columns is None:
         return Features(values, names)
     if sparse.issparse(values) or sparse.issparse(X_sd):

@@ -8,21 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ulr_jax.data.rows import check_rows
+from ulr_jax.data.tables import Labelled, Names, column_labels, column_names
 from ulr_jax.tracing import AnyArray, as_array, is_concrete
 
-Names = tuple[str, ...] | None
 
-
-class Uncertain:
+class Uncertain(Labelled):
     """An (m, d) table of features that are not known exactly, and a pytree.
 
     `X[rows]` takes a slice, a mask or indices; `X[["a", "b"]]` takes columns by name. Arrays keep
     their own precision. Values are checked by the function that uses them.
+
+    `index` holds the row labels of the pandas frames that it was made from, to check against those
+    of y. It is no part of the pytree, so other rows compile nothing, and JAX's functions drop it.
     """
 
     _leaves: ClassVar[tuple[str, ...]]
     _static: ClassVar[tuple[str, ...]] = ("names",)
-    names: Names
 
     def __init_subclass__(cls) -> None:
         # JAX rebuilds pytrees around arbitrary leaves, so that must bypass the constructor.
@@ -70,7 +72,7 @@ class Uncertain:
                 raise KeyError(f"no columns {absent} among {self.names}")
             position = {name: at for at, name in enumerate(self.names)}
             taken = self.take_columns(np.array([position[name] for name in index]))
-            return taken._replace(names=read_names(index, None, len(index)))
+            return taken._replace(names=read_names(index, None, len(index)), index=self.index)
         if isinstance(index, tuple):
             # scikit-learn's splitters ask for X[rows, ...].
             whole = (
@@ -80,10 +82,18 @@ class Uncertain:
             if len(index) != 2 or not all(whole):
                 raise TypeError("select rows with X[rows], and columns with X[list_of_names]")
             index = index[0]
-        if isinstance(index, slice):
-            return self.take_rows(index)
-        rows = as_array(index, "rows").reshape(-1)
-        return self.take_rows(rows if rows.size else rows.astype(int))
+        rows = index
+        if not isinstance(index, slice):
+            rows = as_array(index, "rows").reshape(-1)
+            rows = rows if rows.size else rows.astype(int)
+            if rows.dtype == bool:
+                check_rows(X=self, mask=index)
+        taken = self.take_rows(rows)
+        if self.index is None or not is_concrete(rows):
+            return taken._replace(index=None)
+        return taken._replace(
+            index=self.index[rows if isinstance(rows, slice) else np.asarray(rows)]
+        )
 
     def take_rows(self, rows: Any) -> Self:
         return jax.tree.map(lambda leaf: pick(leaf, rows), self)
@@ -108,26 +118,10 @@ def pick(array: AnyArray, rows: Any) -> AnyArray:
     return (array if is_concrete(rows) else jnp.asarray(array))[rows]
 
 
-def missing_ids(ids: np.ndarray) -> np.ndarray:
-    """Marks None, NaN, NaT and pandas' NA, which does not compare to a bool."""
-    if ids.dtype != object:
-        return ids != ids
-    same = (one is not None and one == one for one in ids.ravel().tolist())
-    return ~np.array([isinstance(flag, bool | np.bool_) and flag for flag in same], bool)
-
-
-def column_names(table: Any) -> Names:
-    """The names of a data frame's or a container's columns, if all are text."""
-    names = getattr(table, "columns", None)
-    if names is None or not all(isinstance(name, str) for name in names):
-        return None
-    return tuple(str(name) for name in names)
-
-
 def read_names(names: Sequence[str] | None, table: Any, count: int) -> Names:
     """The given names, or else those of `table`."""
-    if names is None:
-        names = column_names(table)
+    own = column_names(table)
+    names = own if names is None else names
     if names is None:
         return None
     names = (names,) if isinstance(names, str) else tuple(names)
@@ -136,6 +130,11 @@ def read_names(names: Sequence[str] | None, table: Any, count: int) -> Names:
     if len(set(names)) < count:
         repeated = next(name for name in names if names.count(name) > 1)
         raise ValueError(f"names must differ, but {repeated!r} is there twice")
+    if own and any(old != new and new in own for old, new in zip(own, names, strict=True)):
+        raise ValueError(
+            f"names {names} would rename the columns {own} to one another: leave names out, and"
+            " select the columns in the order that you want"
+        )
     return tuple(map(str, names))
 
 
@@ -143,14 +142,8 @@ def read_table(table: Any, name: str, axes: tuple[str, ...] = ("rows", "features
     """`table` as an array with these last axes."""
     array = as_array(table, name)
     if array.ndim < len(axes) or 0 in array.shape[1 - len(axes) :]:
-        hint = f"; for one feature, pass {name}[:, None]" if array.ndim == len(axes) - 1 else ""
+        column = ".to_frame()" if hasattr(table, "to_frame") else "[:, None]"
+        column = ".to_numpy()[:, None]" if column_labels(table, name) else column
+        hint = f"; for one feature, pass {name}{column}" if array.ndim == len(axes) - 1 else ""
         raise ValueError(f"{name} must have shape ({', '.join(axes)}), got {array.shape}{hint}")
     return array
-
-
-def in_order_of(table: Any, names: Names) -> Any:
-    """A data frame or series labelled with these very names, put in their order."""
-    labels = getattr(table, "columns", getattr(table, "index", None))
-    if names is None or labels is None or callable(labels) or set(labels) != set(names):
-        return table
-    return table[list(names)]

@@ -5,16 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ulr_jax.data.labelled import read_errors
+from ulr_jax.data.rows import check_rows
+from ulr_jax.data.tables import read_ids, row_labels
 from ulr_jax.tracing import AnyArray, as_array
-from ulr_jax.uncertainty.container import (
-    Uncertain,
-    column_names,
-    in_order_of,
-    missing_ids,
-    pick,
-    read_names,
-    read_table,
-)
+from ulr_jax.uncertainty.container import Uncertain, pick, read_names, read_table
 
 ERRORS = ("classical", "berkson")
 MAX_PADDED_READINGS = 2**29
@@ -22,6 +17,9 @@ MAX_PADDED_READINGS = 2**29
 
 class Gaussian(Uncertain):
     """Readings with normal errors. Give `sd`, or `cov`, or `sd_low` with `sd_high`.
+
+    Errors in a data frame, series or dict are matched with the columns by name. Their labels may
+    all add the same text to those names, as `dose_sd` and `age_sd` do.
 
     Args:
         value: (m, d) readings; NaN is a missing cell.
@@ -69,15 +67,14 @@ class Gaussian(Uncertain):
         shapes: list[tuple[int, ...]] = [(), (columns,), (rows, columns)]
         if cov is not None:
             shapes = [(columns, columns), (rows, columns, columns)]
-        for name in given:
-            table = (
-                errors[name] if name == "cov" else in_order_of(errors[name], column_names(value))
-            )
+        names = read_names(names, value, columns)
+        matched, index = read_errors({"value": value} | {n: errors[n] for n in given}, names)
+        for name, table in matched.items():
             errors[name] = array = as_array(table, name)
             if values.ndim == 2 and array.shape not in shapes:
                 expected = " or ".join(map(str, shapes))
                 raise ValueError(f"{name} must have shape {expected}, got {array.shape}")
-        self._set(value=values, **errors, error=error, names=read_names(names, value, columns))
+        self._set(value=values, **errors, error=error, names=names, index=index)
 
     def _errors(self) -> dict[str, AnyArray]:
         arrays = {name: getattr(self, name) for name in self._leaves[1:]}
@@ -138,7 +135,9 @@ class Replicates(Uncertain):
             >>> ids.tolist(), X.readings[:, 0].tolist()
             (['b', 'a'], [[1.0, 2.0], [5.0, nan]])
         """
-        values, subjects = np.asarray(as_array(readings, "readings")), np.asarray(subjects)
+        check_rows(readings=readings, subjects=subjects)
+        values = np.asarray(as_array(readings, "readings"))
+        subjects = read_ids(subjects, "subjects", "id")
         values = values[:, None] if values.ndim == 1 else values
         if values.ndim != 2 or subjects.shape != values.shape[:1] or not values.size:
             raise ValueError(
@@ -162,8 +161,6 @@ class Replicates(Uncertain):
 
 def _number_subjects(subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's first line, ascending, and each line's subject."""
-    if (missing := missing_ids(subjects)).any():
-        raise ValueError(f"subjects has no id at row {missing.argmax()}")
     numbers: dict[Any, int] = {}
     owner = np.array([numbers.setdefault(one, len(numbers)) for one in subjects.tolist()], np.intp)
     return np.unique(owner, return_index=True)[1], owner
@@ -177,7 +174,7 @@ class Interval(Uncertain):
 
     Args:
         low: (m, d) lower ends.
-        high: (m, d) upper ends.
+        high: (m, d) upper ends; matched with `low` by name, as errors are in `Gaussian`.
         names: The columns' names; by default those of a data frame `low`.
     """
 
@@ -187,10 +184,12 @@ class Interval(Uncertain):
 
     def __init__(self, low: Any, high: Any, names: Sequence[str] | None = None) -> None:
         lows = read_table(low, "low")
-        highs = read_table(in_order_of(high, column_names(low)), "high")
+        names = read_names(names, low, lows.shape[-1])
+        matched, index = read_errors({"low": low, "high": high}, names)
+        highs = read_table(matched["high"], "high")
         if lows.shape != highs.shape:
             raise ValueError(f"high must have the shape of low, {lows.shape}, got {highs.shape}")
-        self._set(low=lows, high=highs, names=read_names(names, low, lows.shape[-1]))
+        self._set(low=lows, high=highs, names=names, index=index)
 
 
 class Draws(Uncertain):
@@ -224,7 +223,8 @@ class Exact(Uncertain):
 
     def __init__(self, value: Any) -> None:
         values = read_table(value, "X")
-        self._set(value=values, names=read_names(None, value, values.shape[-1]))
+        names = read_names(None, value, values.shape[-1])
+        self._set(value=values, names=names, index=row_labels(value))
 
 
 class Joined(Uncertain):
@@ -258,7 +258,7 @@ def parts_of(X: Uncertain) -> tuple[tuple[Uncertain, ...], tuple[int, ...]]:
 
 
 def join(*parts: Any) -> Joined:
-    """Puts columns of different kinds side by side. Rows are matched by position.
+    """Puts columns of different kinds side by side. Row labels, if any, must agree.
 
     Args:
         *parts: Uncertain features, or arrays and data frames of exact ones, with equal numbers of
@@ -285,5 +285,6 @@ def join(*parts: Any) -> Joined:
     return Joined()._set(
         parts=tuple(flat),
         order=tuple(order),
+        index=check_rows(**{f"parts[{at}]": part for at, part in enumerate(parts)}),
         names=read_names(names, None, len(order)) if named else None,
     )

@@ -5,10 +5,13 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ulr_jax.tracing import working_dtype
+from ulr_jax.data.labelled import read_errors
+from ulr_jax.data.rows import check_rows
+from ulr_jax.tracing import as_array, working_dtype
 
 FAMILIES = ("gaussian", "uniform")
 
@@ -39,7 +42,11 @@ def sample(
     """
     if samples < 1:
         raise ValueError(f"samples must be at least 1, got {samples}")
-    return _sample(key, jnp.asarray(mean), jnp.asarray(sd), samples, family)
+    if np.ndim(mean) == 2:
+        sd = read_errors({"mean": mean, "sd": sd}, None)[0]["sd"]
+    else:
+        check_rows(mean=mean, sd=sd)
+    return _sample(key, as_array(mean, "mean"), as_array(sd, "sd"), samples, family)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))

@@ -1,0 +1,1 @@
+"""The caller's input, before any arithmetic. Nothing here imports JAX or a table library."""
