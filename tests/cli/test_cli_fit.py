@@ -160,7 +160,7 @@ def test_mistakes_get_one_line(data, run, line, message):
 
 
 def blocks(language):
-    page = (Path(__file__).parent.parent / "docs/command-line.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
     return re.findall(rf"^```{language}\n(.*?)^```", page, re.M | re.S)
 
 
