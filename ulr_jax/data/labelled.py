@@ -38,10 +38,10 @@ def read_labels(
     return names, penalty_factor
 
 
-def select_features(X: Any, names: Names, **per_row: Any) -> Any:
+def select_features(X: Any, names: Names, **others: Any) -> Any:
     """`X` with a fitted model's columns in its order, after a check of all the rows' labels."""
-    check_rows(X=X, **per_row)
-    if (offset := per_row.get("offset")) is not None:
+    check_rows(X=X, **others)
+    if (offset := others.get("offset")) is not None:
         _check_targets("offset", column_labels(offset, "offset"), None)
     labels = column_labels(X)
     if labels is None or labels == names:
@@ -156,6 +156,19 @@ def by_class(class_weight: Any, classes: Any) -> Any:
     )
 
 
+def is_labelled(value: Any) -> bool:
+    """Whether a series, dict or data frame names its features, and does not only number them."""
+    labels = column_labels(value) or _index_labels(value)
+    return labels is not None and labels != numbered(len(labels))
+
+
+def per_row(errors: Any, name: str) -> dict[str, Any]:
+    """The parts of an argument of errors whose index labels rows; that of a series does not."""
+    if isinstance(errors, Mapping):
+        return {f"{name}[{key!r}]": part for key, part in errors.items()}
+    return {} if column_labels(errors, name) is None else {name: errors}
+
+
 def _index_labels(value: Any) -> Names:
     labels = value.keys() if isinstance(value, Mapping) else row_labels(value)
     return None if labels is None else tuple(map(str, labels))
@@ -208,22 +221,19 @@ def _some(labels: Sequence[Any], most: int = 8) -> str:
     return f"[{', '.join(map(repr, labels[:most]))}{', ...' if len(labels) > most else ''}]"
 
 
-def read_errors(
-    tables: Mapping[str, Any], names: Names, absent: float | None = None
-) -> tuple[dict[str, Any], RowLabels]:
+def read_errors(tables: Mapping[str, Any], names: Names) -> tuple[dict[str, Any], RowLabels]:
     """Lines up the tables that describe the same cells as the first, such as their error bars.
 
     Args:
         tables: By argument name, the readings first.
         names: What the caller calls the columns, which the others may be labelled with too.
-        absent: As in `by_feature`.
 
     Returns:
         The tables after the first, in the order of its columns; and the rows' labels.
     """
     (first, readings), *others = tables.items()
     own = column_names(readings, first) or names
-    per_row, matched = {first: readings}, {}
+    with_rows, matched = {first: readings}, {}
     for name, table in others:
         labels = column_labels(table, name)
         renamed = names and set(labels or _index_labels(table) or ()) == set(names)
@@ -231,11 +241,8 @@ def read_errors(
         if name == "cov":
             matched[name] = by_pair(table, name, wanted)
             continue
-        if isinstance(table, Mapping):
-            per_row |= {f"{name}[{key!r}]": part for key, part in table.items()}
-        elif labels is not None:
-            per_row[name] = table
-        matched[name] = by_feature(table, name, wanted, errors=True, absent=absent)
+        with_rows |= per_row(table, name)
+        matched[name] = by_feature(table, name, wanted, errors=True)
         if own is None and labels and not _shuffled(labels, numbered(len(labels))):
             own = column_names(table, name)
-    return matched, check_rows(**per_row)
+    return matched, check_rows(**with_rows)

@@ -1,7 +1,6 @@
 """What both estimators do once they are fitted."""
 
 import dataclasses
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import jax
@@ -12,29 +11,14 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.validation import check_is_fitted
 
-import ulr_jax
-from ulr_jax.model.model import Model, exact_intercept
-from ulr_jax.model.options import check_choice
-from ulr_jax.model.predict import predict_logit
-from ulr_jax.sklearn import inputs, padding
+from ulr_jax import Model, predict_logit, summary
+from ulr_jax.data.rows import check_rows
+from ulr_jax.data.tables import read_ids
+from ulr_jax.model.model import exact_intercept
+from ulr_jax.sklearn.features import is_uncertain, read_features
+from ulr_jax.sklearn.inputs import read_weights
 
 _BLOCK_CELLS = 2**16
-_RATIO_OF_PENALTY = {"l1": 1.0, "l2": 0.0}
-
-
-def check_range(name: str, value: Any, low: float, high: float, *, above: bool = False) -> float:
-    """A number from `low`, or from just `above` it, up to `high`."""
-    if not isinstance(value, Real) or not low <= value <= high or (above and value == low):  # type: ignore[operator]
-        raise ValueError(f"{name} must be in {'(' if above else '['}{low}, {high}], got {value!r}")
-    return float(value)
-
-
-def l1_ratio_for(penalty: Any, l1_ratio: Any) -> float:
-    """scikit-learn's older `penalty="l1"` or `"l2"` overrides the ratio."""
-    check_choice("penalty", penalty, ("deprecated", "l1", "l2", "elasticnet", None))
-    if l1_ratio is None and penalty != "elasticnet":
-        l1_ratio = 0.0
-    return _RATIO_OF_PENALTY.get(penalty, check_range("l1_ratio", l1_ratio, 0, 1))
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -49,6 +33,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     __metadata_request__score: ClassVar = {"X_sd": True}
 
     coef_: Any
+    n_features_in_: int
     sd_columns: Any
 
     def __sklearn_tags__(self) -> Tags:
@@ -60,16 +45,42 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
-    def _adopt(self, model: Model, classes: np.ndarray) -> None:
-        self.model_, self.classes_ = model, classes
-        self.coef_ = np.array(model.coef, float, ndmin=2)
+    def _adopt(self, model: Model, classes: np.ndarray, kept: np.ndarray) -> None:
+        """`kept` marks the columns of X that the model has. The others get the coefficient 0."""
+        self._model, self._kept = model, kept
+        self.classes_, self.solver_ = classes, model.solver
         self.intercept_ = np.atleast_1d(exact_intercept(model))
+        self.coef_ = np.zeros((len(self.intercept_), len(kept)))
+        self.coef_[:, kept] = model.coef
 
-    def _read(self, X: Any, X_sd: Any) -> Any:
+    @property
+    def model_(self) -> Model:
+        """The `ulr_jax.Model`, with whatever has since been done to `coef_` and `intercept_`."""
+        model = self._model
+        edits: dict[str, Any] = {}
+        coef = np.atleast_2d(self._dense_coef())
+        if coef[:, ~self._kept].any():
+            raise ValueError("coef_ must stay 0 for the columns of error bars in sd_columns")
+        coef = coef[:, self._kept].reshape(model.coef.shape).astype(model.coef.dtype)
+        if not np.array_equal(coef, model.coef):
+            edits["coef"] = coef
+        # As a change, since `intercept_` can hold more digits than the model's own field.
+        change = self.intercept_ - np.atleast_1d(exact_intercept(model))
+        if change.any():
+            edits["intercept"] = model.intercept + change.reshape(model.intercept.shape)
+        return dataclasses.replace(model, **edits) if edits else model
+
+    def _dense_coef(self) -> np.ndarray:
+        return self.coef_.toarray() if sparse.issparse(self.coef_) else np.asarray(self.coef_)
+
+    def _precision(self) -> Any:
+        return jax.enable_x64(self._model.coef.dtype == np.float64)
+
+    def _read(self, X: Any, X_sd: Any, **others: Any) -> Any:
         check_is_fitted(self)
-        features = inputs.read_features(self, X, X_sd, reset=False).values
-        method = self.model_.method if hasattr(self, "model_") else None
-        if method is not None and not inputs.is_uncertain(features):
+        features = read_features(self, X, X_sd, reset=False, **others).values
+        method = self._model.method if hasattr(self, "_model") else None
+        if method is not None and not is_uncertain(features):
             raise ValueError(
                 "the model was fitted with error bars: pass X_sd=, or X_sd=0 for exact readings."
                 " In a search or cross-validation, put the errors in X (sd_columns=, or"
@@ -79,11 +90,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return features
 
     def _logits(self, features: Any) -> np.ndarray:
-        if inputs.is_uncertain(features):
-            with jax.enable_x64(self.model_.coef.dtype == np.float64):
-                logits = np.asarray(predict_logit(self.model_, padding.pad_features(features)))
-            return logits[: len(features)].astype(float)
-        coef = (self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_).T
+        if is_uncertain(features):
+            with self._precision():
+                return np.asarray(predict_logit(self.model_, features), float)
+        coef = self._dense_coef().T
         with np.errstate(invalid="ignore"):
             if sparse.issparse(features) or features.dtype == np.float64:
                 logits = features @ coef
@@ -118,20 +128,26 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None) -> float:
         """The share of rows predicted rightly."""
-        return float(accuracy_score(y, self.predict(X, X_sd=X_sd), sample_weight=sample_weight))
+        check_rows(X=X, y=y, sample_weight=sample_weight)
+        y = read_ids(y, "y")
+        weights = read_weights(sample_weight, len(y))
+        return float(accuracy_score(y, self.predict(X, X_sd=X_sd), sample_weight=weights))
 
     def summary(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None, **options: Any
     ) -> Any:
         """`ulr_jax.summary`, for the data that the estimator was fitted to."""
-        features, y = self._read(X, X_sd), np.asarray(y)
+        features = self._read(
+            X, X_sd, y=y, sample_weight=sample_weight, groups=options.get("groups")
+        )
+        y = read_ids(y, "y")
         unknown = ~np.isin(y, self.classes_)
         if unknown.any():
             raise ValueError(f"y holds {y[unknown][0]!r}, which is not in classes_")
         model = dataclasses.replace(self.model_, classes=np.arange(len(self.classes_)))
-        with jax.enable_x64(model.coef.dtype == np.float64):
+        with self._precision():
             codes = np.searchsorted(self.classes_, y)
-            return ulr_jax.summary(model, features, codes, weights=sample_weight, **options)
+            return summary(model, features, codes, weights=sample_weight, **options)
 
     def sparsify(self) -> Self:
         """Stores `coef_` as a sparse array."""
@@ -142,7 +158,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def densify(self) -> Self:
         """Undoes `sparsify`."""
         check_is_fitted(self)
-        self.coef_ = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        self.coef_ = self._dense_coef()
         return self
 
 

@@ -4,19 +4,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from ulr_jax.model.options import DEFAULT_MAX_STEPS
-from ulr_jax.sklearn.base import Classifier, check_range, l1_ratio_for
+from ulr_jax.sklearn.base import Classifier
+from ulr_jax.sklearn.settings import MAX_ITER, alpha_for, l1_ratio_for
 from ulr_jax.sklearn.training import Penalty, Training
 
 
 class LogisticRegression(Classifier):
     """scikit-learn's `LogisticRegression`, which also corrects for error bars on the features.
 
-    It minimises C · Σ weight · loss + l1_ratio · ‖β‖₁ + (1 − l1_ratio) / 2 · ‖β‖².
+    It minimises Σ weight · loss + alpha · (l1_ratio · ‖β‖₁ + (1 − l1_ratio) / 2 · ‖β‖²).
 
     Args:
         penalty: scikit-learn's older spelling: "l1", "l2", "elasticnet" or None.
-        C: The inverse strength of the penalty; `np.inf` for none.
+        alpha: The strength of the penalty; 0 for none.
+        C: 1 / alpha, in its place; `np.inf` for none.
         l1_ratio: From 0 (ridge) to 1 (lasso).
         tol: As in `ulr_jax.fit`; by default, as close as the precision allows.
         fit_intercept: False holds the intercept at zero. It is never penalised.
@@ -27,7 +28,7 @@ class LogisticRegression(Classifier):
         standardize: Penalise as if after a `StandardScaler`, which would not scale error bars.
             `coef_` stays in the units of X.
         sd_columns: Error bars that travel inside X: a suffix such as "_sd", or a dict from each
-            noisy column to the column of its sd, by name or position. `coef_` leaves them out.
+            noisy column to the column of its sd, by name or position. They get the coefficient 0.
         method: How to use error bars, as in `ulr_jax.fit`.
         precision: "float32", "float64", or "auto": JAX's own, but float64 for small exact data on
             a CPU and for a `tol` under 1e-4.
@@ -37,11 +38,12 @@ class LogisticRegression(Classifier):
         coef_: (1, d) for two classes, otherwise (K, d).
         intercept_: (1,) or (K,).
         classes_, n_features_in_, feature_names_in_, n_iter_: As in scikit-learn.
-        model_: The `ulr_jax.Model`.
+        solver_: The solver of `ulr_jax.fit` that was used.
+        model_: The `ulr_jax.Model`. It has no columns for `sd_columns`' errors.
 
     Example:
         >>> X, y = [[0], [0], [1], [1]], ["no", "yes", "no", "yes"]
-        >>> fitted = LogisticRegression(C=np.inf).fit(X, y, sample_weight=[30, 10, 10, 30])
+        >>> fitted = LogisticRegression(alpha=0).fit(X, y, sample_weight=[30, 10, 10, 30])
         >>> fitted.coef_.round(3).tolist(), fitted.predict([[1]]).tolist()
         ([[2.197]], ['yes'])
     """
@@ -50,6 +52,7 @@ class LogisticRegression(Classifier):
         self,
         penalty: str | None = "deprecated",
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -59,7 +62,7 @@ class LogisticRegression(Classifier):
         class_weight: Any = None,
         random_state: Any = None,
         solver: str = "auto",
-        max_iter: int = DEFAULT_MAX_STEPS,
+        max_iter: int = MAX_ITER,
         verbose: int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
@@ -69,6 +72,7 @@ class LogisticRegression(Classifier):
         precision: str = "auto",
     ) -> None:
         self.penalty = penalty
+        self.alpha = alpha
         self.C = C
         self.l1_ratio = l1_ratio
         self.dual = dual
@@ -98,11 +102,10 @@ class LogisticRegression(Classifier):
                 dict labelled with X's column names may leave out the exact columns. With error
                 bars, NaN in X is a missing reading.
         """
-        C = np.inf if self.penalty is None else check_range("C", self.C, 0, np.inf, above=True)
-        penalty = Penalty(C, l1_ratio_for(self.penalty, self.l1_ratio))
-        training = Training(self, X, y, sample_weight, X_sd, [penalty])
-        model = training.fit(penalty)
-        training.report(model.status)
-        self._adopt(model, training.classes)
+        alpha = alpha_for(self.alpha, self.C, self.penalty)
+        penalty = Penalty(alpha, l1_ratio_for(self.penalty, self.l1_ratio))
+        training = Training(self, X, y, sample_weight, X_sd)
+        model = training.fit(penalty, training.weights)
+        self._adopt(model, training.classes, training.features.kept)
         self.n_iter_ = np.array([model.steps], np.int32)
         return self

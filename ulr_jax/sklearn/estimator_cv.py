@@ -1,42 +1,56 @@
 """`LogisticRegressionCV`."""
 
-import dataclasses
-from typing import Any, ClassVar, Self
+import warnings
+from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from ulr_jax.model.model import Model
-from ulr_jax.model.options import DEFAULT_MAX_STEPS
-from ulr_jax.sklearn.base import Classifier, check_range, l1_ratio_for, log_probabilities
+from ulr_jax import ConvergenceWarning, Model
+from ulr_jax.data.tables import read_ids
+from ulr_jax.sklearn.base import Classifier, log_probabilities
 from ulr_jax.sklearn.estimator import LogisticRegression
+from ulr_jax.sklearn.features import is_uncertain
 from ulr_jax.sklearn.scoring import scorer_with_errors
+from ulr_jax.sklearn.settings import MAX_ITER, Grid, given, read_grid, reciprocal
 from ulr_jax.sklearn.training import Penalty, Training
-from ulr_jax.status import Status
+
+
+class _Trial(NamedTuple):
+    """One penalty on one fold. `path` holds each class's coefficients, and then its intercept."""
+
+    score: float
+    path: np.ndarray
+    steps: int
+    model: Model | None
 
 
 class LogisticRegressionCV(Classifier):
-    """scikit-learn's `LogisticRegressionCV`: chooses C and l1_ratio by cross-validation.
+    """scikit-learn's `LogisticRegressionCV`: chooses alpha and l1_ratio by cross-validation.
 
-    Folds are row weights over one copy of the data, so all fits run one compiled program. With
+    Folds are row weights over the data, so the fits share one compiled program. With
     `standardize` or error bars, each fold learns its scaling and population from its own rows.
 
     Args:
-        Cs: The values to try, or how many to spread from 1e-4 to 1e4.
+        alphas: The values to try, or how many to spread from 1e4 to 1e-4; by default 10.
+        Cs: 1 / alphas, in their place.
         l1_ratios: The values to try; by default ridge only.
         cv: A number of stratified folds (5 by default), a splitter, or (train, test) pairs.
         scoring: A scorer or its name; accuracy by default. Held-out rows keep their error bars.
         refit: False averages each fold's best model, in place of a fit to all rows.
-        use_legacy_attributes: False gives the attributes their shapes of scikit-learn 1.10.
+        use_legacy_attributes: True gives the attributes their shapes of scikit-learn 1.9, and False
+            those of 1.10.
+
+    Where those versions differ, `alphas` selects 1.10's defaults and `Cs` 1.9's. With neither, the
+    installed version does.
 
     The other arguments and attributes are `LogisticRegression`'s.
 
     Attributes:
-        C_, l1_ratio_: The choice, repeated for each row of `coef_`.
-        Cs_, l1_ratios_: The grid.
-        scores_: By class, (folds, Cs), with a last axis for `l1_ratios` if given.
-        coefs_paths_: The same, with a further axis of coefficients, the intercept last.
+        alpha_, C_, l1_ratio_: The choice; legacy, repeated for each row of `coef_`.
+        alphas_, Cs_, l1_ratios_: The grid.
+        scores_: (folds, l1_ratios, alphas); legacy, a dict by class of (folds, Cs[, l1_ratios]).
+        coefs_paths_: The same, with further axes for `coef_`, the intercept last.
     """
 
     __metadata_request__fit: ClassVar = {"X_sd": True, "groups": True}
@@ -44,7 +58,8 @@ class LogisticRegressionCV(Classifier):
     def __init__(
         self,
         *,
-        Cs: Any = 10,
+        alphas: Any = None,
+        Cs: Any = None,
         l1_ratios: Any = None,
         fit_intercept: bool = True,
         cv: Any = None,
@@ -53,19 +68,20 @@ class LogisticRegressionCV(Classifier):
         scoring: Any = None,
         solver: str = "auto",
         tol: float | None = None,
-        max_iter: int = DEFAULT_MAX_STEPS,
+        max_iter: int = MAX_ITER,
         class_weight: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         refit: bool = True,
         intercept_scaling: float = 1.0,
         random_state: Any = None,
-        use_legacy_attributes: bool = True,
+        use_legacy_attributes: bool | None = None,
         standardize: bool = False,
         sd_columns: Any = None,
         method: str | None = None,
         precision: str = "auto",
     ) -> None:
+        self.alphas = alphas
         self.Cs = Cs
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
@@ -92,83 +108,111 @@ class LogisticRegressionCV(Classifier):
         self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None, groups: Any = None
     ) -> Self:
         """As `LogisticRegression.fit`. `groups` goes to the splitter."""
-        Cs, ratios = self._grid()
-        grid = [Penalty(C, ratio) for C in Cs for ratio in ratios]
-        training = Training(self, X, y, sample_weight, X_sd, grid, for_folds=True)
-        if not self.refit and training.prepared.task.structure.method is not None:
+        grid = read_grid(self.alphas, self.Cs, self.l1_ratios, self.penalty)
+        penalties = [Penalty(alpha, ratio) for alpha in grid.alphas for ratio in grid.l1_ratios]
+        training = Training(self, X, y, sample_weight, X_sd, groups)
+        if not self.refit and is_uncertain(training.features.values):
             raise ValueError("refit=False cannot average models fitted with error bars")
-        labels = training.classes[training.codes]
-        splitter = check_cv(self.cv, labels, classifier=True)
-        if isinstance(self.cv, int | None) and groups is not None:
-            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
-        positions = np.arange(len(labels))
-        folds = [
-            self._fit_fold(training, grid, positions[train], positions[test])
-            for train, test in splitter.split(training.features, labels, groups)
-        ]
-        if not folds:
-            raise ValueError("cv gave no folds")
-        scores, paths, models = (np.array(part) for part in zip(*folds, strict=True))
-        training.report(np.vectorize(lambda model: int(model.status))(models))
+        trials = self._try_all(training, penalties, groups, grid.like_1_10)
+        scores, paths, steps = (
+            np.array([[getattr(trial, name) for trial in fold] for fold in trials])
+            for name in ("score", "path", "steps")
+        )
         # A fold that cannot be scored, such as one class under AUC, says nothing about the choice.
-        scored = ~np.isnan(scores).all(axis=1)
-        if not scored.any():
+        scored = np.flatnonzero(~np.isnan(scores).all(axis=1))
+        if not len(scored):
             raise ValueError(f"scoring={self.scoring!r} gave NaN on every fold")
         usable = np.where(np.isnan(scores), -np.inf, scores)[scored]
-        if self.refit:
-            choice = grid[usable.sum(axis=0).argmax()]
-            model = training.fit(choice)
-            training.report(model.status)
-        else:
-            best = usable.argmax(axis=1)
-            choice = Penalty(*np.mean([grid[at] for at in best], axis=0))
-            model = _average(list(models[scored, best]))
-        self._adopt(model, training.classes)
-        self.Cs_ = np.array(Cs)
-        self.l1_ratios_ = np.array([None] if self.l1_ratios is None else ratios)
-        steps = np.vectorize(lambda model: int(model.steps))(models)
-        shape = (len(folds), len(Cs), len(ratios))
-        self._keep(choice, *(a.reshape(shape + a.shape[2:]) for a in (scores, paths, steps)))
+        best = usable.sum(axis=0, keepdims=True).argmax(axis=1) if self.refit else usable.argmax(1)
+        model = trials[scored[0]][best[0]].model
+        if self.refit or model is None:
+            model = training.fit(penalties[best[0]], training.weights)
+        self._adopt(model, training.classes, training.features.kept)
+        if not self.refit:
+            mean = paths[scored, best].mean(axis=0)
+            self.coef_, self.intercept_ = mean[:, :-1], mean[:, -1]
+        paths = paths if self.fit_intercept else paths[..., :-1]
+        shape = (len(trials), len(grid.alphas), len(grid.l1_ratios))
+        self._keep(grid, best, *(a.reshape(shape + a.shape[2:]) for a in (scores, paths, steps)))
         return self
 
-    def _grid(self) -> tuple[list[float], list[float]]:
-        Cs = self.Cs
-        if isinstance(Cs, int | np.integer):
-            Cs = np.logspace(-4, 4, int(check_range("Cs", Cs, 1, 10_000)))
-        ratios: Any = [None] if self.l1_ratios is None else self.l1_ratios
-        for name, values in (("Cs", Cs), ("l1_ratios", ratios)):
-            if np.ndim(values) != 1 or not len(values):
-                raise ValueError(f"{name} must list at least one number, got {values!r}")
-        return (
-            [check_range("each of Cs", C, 0, np.inf, above=True) for C in Cs],
-            [l1_ratio_for(self.penalty, ratio) for ratio in ratios],
-        )
+    def _try_all(
+        self, training: Training, penalties: list[Penalty], groups: Any, weigh_classes: bool
+    ) -> list[list[_Trial]]:
+        """Each penalty on each fold, with one warning for all the fits that did not converge."""
+        if isinstance(self.cv, int | None) and groups is not None:
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
+        groups = None if groups is None else read_ids(groups, "groups")
+        labels, positions = training.classes[training.codes], np.arange(len(training.codes))
+        splitter = check_cv(self.cv, labels, classifier=True)
+        folds = list(splitter.split(training.features.values, labels, groups))
+        if not folds:
+            raise ValueError("cv gave no folds")
+        if not any(training.has_two_classes(positions[train]) for train, _ in folds):
+            raise ValueError(
+                "the training rows of every fold have weight in only one class: check y and"
+                " sample_weight, and use a stratified splitter"
+            )
+        weights = training.weights
+        if weigh_classes and training.class_weight is not None:
+            weights = training.counts(positions) * training.class_weight[training.codes]
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ConvergenceWarning)
+            trials = [
+                self._try_fold(training, penalties, positions[train], positions[test], weights)
+                for train, test in folds
+            ]
+        failed = [one.message for one in caught if one.category is ConvergenceWarning]
+        for one in caught:
+            if one.category is not ConvergenceWarning:
+                warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
+        if failed:
+            count = f"In {len(failed)} of the {len(folds) * len(penalties)} fits to folds:"
+            causes = " ".join(dict.fromkeys(map(str, failed)))
+            warnings.warn(f"{count} {causes}", ConvergenceWarning, stacklevel=3)
+        return trials
 
-    def _fit_fold(
-        self, training: Training, grid: list[Penalty], train: np.ndarray, test: np.ndarray
-    ) -> tuple[list[float], list[np.ndarray], np.ndarray]:
-        """Each penalty's score, coefficients and model."""
-        features, codes = training.features[test], training.codes[test]
-        weights = None if training.weights is None else training.weights[test]
-        scores, paths, models = [], [], np.empty(len(grid), object)
-        for at, penalty in enumerate(grid):
-            models[at] = model = training.fit(penalty, train)
-            if model.status == Status.INVALID_INPUT and np.isnan(np.asarray(model.coef)).any():
-                training.report(model.status)
-            candidate = LogisticRegression(C=penalty.C, l1_ratio=penalty.l1_ratio)
-            candidate._adopt(model, training.classes)
-            candidate.n_features_in_ = training.columns
-            scores.append(self._score_fold(candidate, features, codes, weights))
+    def _try_fold(
+        self,
+        training: Training,
+        penalties: list[Penalty],
+        train: np.ndarray,
+        test: np.ndarray,
+        score_weights: np.ndarray | None,
+    ) -> list[_Trial]:
+        counts, (values, _, kept) = training.counts(train), training.features
+        if not training.has_two_classes(train):
+            cause = (
+                "The training rows hold one class, so the fold is left out: use StratifiedKFold."
+            )
+            for _ in penalties:
+                warnings.warn(cause, ConvergenceWarning, stacklevel=1)
+            size = len(training.classes) if len(training.classes) > 2 else 1
+            return [_Trial(np.nan, np.full((size, len(kept) + 1), np.nan), 0, None)] * len(
+                penalties
+            )
+        features, codes = values[test], training.codes[test]
+        weights = None if score_weights is None else score_weights[test]
+        # As in scikit-learn, a named score such as "f1" takes the last class as the positive one.
+        named = isinstance(self.scoring, str)
+        classes = np.arange(len(training.classes)) if named else training.classes
+        trials = []
+        for penalty in penalties:
+            model = training.fit(penalty, counts)
+            candidate = LogisticRegression(alpha=penalty.alpha, l1_ratio=penalty.l1_ratio)
+            candidate._adopt(model, classes, kept)
+            candidate.n_features_in_ = features.shape[1]
             path = np.column_stack([candidate.coef_, candidate.intercept_])
-            paths.append(path if self.fit_intercept else path[:, :-1])
-        return scores, paths, models
+            score = self._score_fold(candidate, features, codes, weights)
+            trials.append(_Trial(score, path, int(model.steps), model))
+        return trials
 
     def _score_fold(
         self, candidate: Classifier, features: Any, codes: np.ndarray, weights: np.ndarray | None
     ) -> float:
         if weights is not None and not weights.any():
             return np.nan
-        if self.scoring not in (None, "accuracy", "neg_log_loss"):
+        if given(self.scoring) and self.scoring not in ("accuracy", "neg_log_loss"):
             scorer = scorer_with_errors(self.scoring)
             return scorer(candidate, features, candidate.classes_[codes], sample_weight=weights)
         # scikit-learn's scorers take longer than a small fit, and need every class in each fold.
@@ -178,36 +222,40 @@ class LogisticRegressionCV(Classifier):
         return np.average(log_probability.argmax(axis=1) == codes, weights=weights)
 
     def _keep(
-        self, choice: Penalty, scores: np.ndarray, paths: np.ndarray, steps: np.ndarray
+        self, grid: Grid, best: np.ndarray, scores: np.ndarray, paths: np.ndarray, steps: np.ndarray
     ) -> None:
-        """Lays out results with axes (folds, Cs, l1_ratios, ...) as scikit-learn does."""
+        """Lays out the choice, and results of axes (folds, alphas, l1_ratios), as scikit-learn."""
+        strengths, ratios = np.divmod(best, len(grid.l1_ratios))
+        alpha = grid.alphas[strengths].mean()
+        C = grid.Cs[strengths].mean()
+        if len(best) > 1:
+            by_alpha = grid.like_1_10 and not given(self.Cs)
+            alpha, C = (alpha, reciprocal(alpha)) if by_alpha else (reciprocal(C), C)
+        choice = (alpha, C, grid.l1_ratios[ratios].mean())
+        with_ratios = given(self.l1_ratios) or grid.like_1_10
+        self.alphas_, self.Cs_ = grid.alphas, grid.Cs
+        self.l1_ratios_ = grid.l1_ratios if with_ratios else np.array([None])
+        self.alpha_: Any
         self.C_: Any
         self.l1_ratio_: Any
         self.scores_: Any
         self.coefs_paths_: Any
-        if not self.use_legacy_attributes:
-            self.C_, self.l1_ratio_ = map(float, choice)
+        legacy = self.use_legacy_attributes
+        if not (legacy if given(legacy) else not grid.like_1_10):
+            self.alpha_, self.C_, self.l1_ratio_ = map(float, choice)
             self.scores_, self.coefs_paths_, self.n_iter_ = (
                 array.swapaxes(1, 2) for array in (scores, paths, steps)
             )
             return
-        if self.l1_ratios is None:
+        if not with_ratios:
             scores, paths, steps = (array[:, :, 0] for array in (scores, paths, steps))
         labels = self.classes_[-len(self.coef_) :]
-        self.C_, self.l1_ratio_ = (np.full(len(labels), value) for value in choice)
+        self.alpha_, self.C_, self.l1_ratio_ = (np.full(len(labels), value) for value in choice)
         self.scores_ = dict.fromkeys(labels, scores)
         self.coefs_paths_ = dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True))
         self.n_iter_ = steps[None]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None) -> float:
         """The score that `scoring` names."""
-        scorer = scorer_with_errors(self.scoring or "accuracy")
+        scorer = scorer_with_errors(self.scoring if given(self.scoring) else "accuracy")
         return scorer(self, X, y, X_sd=X_sd, sample_weight=sample_weight)
-
-
-def _average(models: list[Model]) -> Model:
-    """For models that share a frame."""
-    names = ("coef", "intercept", "centred_intercept", "l1", "l2", "objective")
-    fields = [{name: getattr(model, name) for name in names} for model in models]
-    means = jax.tree.map(lambda *leaves: np.mean(leaves, axis=0), *fields)
-    return dataclasses.replace(models[0], **means)

@@ -7,6 +7,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ulr_jax.data.rows import check_rows
+
 
 def scorer_with_errors(scoring: Any) -> "ScorerWithErrors":
     """One of scikit-learn's scorers, made to ask for `X_sd` and to predict with it.
@@ -27,6 +29,7 @@ class ScorerWithErrors:
     def __call__(
         self, estimator: Any, X: Any, y: Any, *, X_sd: Any = None, sample_weight: Any = None
     ) -> float:
+        check_rows(X=X, y=y, sample_weight=sample_weight)
         bound = estimator if X_sd is None else _WithErrors(estimator, X_sd)
         weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(self.scorer(bound, X, y, **weighted))

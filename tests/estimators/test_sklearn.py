@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
@@ -15,8 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ulr_jax as ulr
-from ulr_jax.model import engine
-from ulr_jax.sklearn import LogisticRegression, LogisticRegressionCV, padding
+from ulr_jax.sklearn import LogisticRegression, LogisticRegressionCV
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 5)) * [1, 2, 0.5, 1, 1] + [0, 1, 0, -1, 0]
@@ -24,10 +22,7 @@ Y = (X @ [1, -0.5, 1, 0, 0] + RNG.logistic(size=200) > 0).astype(int)
 THREE = np.array(["low", "mid", "top"])[Y + (X[:, 3] + RNG.normal(size=200) > 0)]
 WEIGHTS = RNG.integers(0, 4, 200).astype(float)
 TABLE_X, TABLE_Y = np.repeat([0.0, 1.0], 40)[:, None], np.repeat([0, 1, 0, 1], [30, 10, 10, 30])
-BEFORE_1_10 = pytest.mark.skipif(
-    tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10),
-    reason="scikit-learn 1.10 changed the legacy shapes, and class-weights the held-out scores",
-)
+HAS_ALPHA = "alpha" in linear_model.LogisticRegression().get_params()
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:sklearn")
 
 
@@ -76,6 +71,9 @@ def test_same_model_as_scikit_learn(y, options, weights):
     ("old", "new"),
     [
         ({"penalty": None, "C": 0.1}, {"C": np.inf}),
+        ({"C": np.inf}, {"alpha": 0}),
+        ({"C": 0.1, "l1_ratio": 0.5}, {"alpha": 10, "l1_ratio": 0.5, "solver": "newton-cd"}),
+        ({"C": 0.1, "solver": "sag"}, {"alpha": 10, "solver": "newton-cd-gram"}),
         ({"penalty": "l1", "C": 0.1, "solver": "liblinear"}, {"l1_ratio": 1.0, "C": 0.1}),
         ({"penalty": "l2", "l1_ratio": None, "solver": "lbfgs", "tol": 1e-12}, {}),
     ],
@@ -114,37 +112,23 @@ def test_summary_has_the_table_s_interval():
     np.testing.assert_allclose([table.odds_low[0], table.odds_high[0]], [3.27, 24.76], atol=0.005)
 
 
-def test_folds_and_feature_subsets_share_one_program(monkeypatch):
-    LogisticRegression().fit(X, Y)
-    monkeypatch.setattr(engine, "solve", lambda *_: pytest.fail("the fit was traced again"))
-    search = GridSearchCV(LogisticRegression(), {"C": [0.01, 1, np.inf]}, cv=3).fit(X, Y)
-    LogisticRegression().fit(X[:150, :3], Y[:150], WEIGHTS[:150])
-    LogisticRegressionCV(cv=3).fit(X, Y)
-    expected = cross_val_score(theirs(C=0.01), X, Y, cv=3).mean()
+def test_grid_search_agrees():
+    search = GridSearchCV(LogisticRegression(), {"alpha": [100, 0]}, cv=2).fit(X, Y)
+    expected = cross_val_score(theirs(C=0.01), X, Y, cv=2).mean()
     assert search.cv_results_["mean_test_score"][0] == pytest.approx(expected)
 
 
-def test_buckets_are_few_and_waste_little():
-    rows = np.arange(256, 20_000)
-    sizes = np.array([padding.row_bucket(int(count), 20) for count in rows])
-    assert np.all((rows <= sizes) & (sizes <= 1.25 * rows))
-    assert len(set(sizes)) <= 4 * 7
-    tall = np.broadcast_to(0.0, (1_000_001, 10))
-    assert padding.pad_features(tall) is tall
-
-
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def test_large_data_goes_unpadded(container, monkeypatch):
-    monkeypatch.setattr(padding, "MAX_PADDED_CELLS", 0)
-    monkeypatch.setattr(padding, "MAX_DENSIFIED_CELLS", 0)
-    data = container((X * (abs(X) > 0.5)).astype(np.float32))
-    ours = LogisticRegressionCV(Cs=[0.01, 1], cv=3, precision="float32").fit(data, Y)
-    reference = theirs(C=ours.C_[0]).fit(data.astype(float), Y)
+def test_large_sparse_data_stays_sparse(monkeypatch):
+    data = sparse.hstack([X * (abs(X) > 0.5), sparse.csr_array((200, 400))], "csr", np.float32)
+    reference = theirs(C=1).fit(data.astype(float), Y)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(data), "toarray", lambda *_: pytest.fail("X was made dense"))
+        ours = LogisticRegressionCV(Cs=[1e-4, 1], cv=3, precision="float32").fit(data, Y)
     assert_same_fit(ours, reference, atol=1e-4)
     np.testing.assert_allclose(ours.predict_proba(data), reference.predict_proba(data), atol=1e-4)
 
 
-@pytest.mark.parametrize("legacy", [pytest.param(True, marks=BEFORE_1_10), False])
+@pytest.mark.parametrize("legacy", [{}, *({"use_legacy_attributes": b} for b in (True, False))])
 @pytest.mark.parametrize(
     ("y", "options"),
     [
@@ -152,25 +136,60 @@ def test_large_data_goes_unpadded(container, monkeypatch):
         (Y, {"scoring": "roc_auc", "cv": ShuffleSplit(3, test_size=0.3, random_state=0)}),
         (Y, {"scoring": "neg_log_loss", "l1_ratios": [0.2, 1.0]}),
         (Y, {"scoring": "neg_log_loss", "refit": False}),
-        pytest.param(Y, {"scoring": "neg_log_loss", "class_weight": "balanced"}, marks=BEFORE_1_10),
+        (Y, {"scoring": "neg_log_loss", "class_weight": "balanced"}),
+        (Y, {"class_weight": {0: 3.0}, "fit_intercept": False}),
         (THREE, {"scoring": "neg_log_loss"}),
     ],
 )
 def test_same_cross_validation_as_scikit_learn(y, options, legacy):
-    options = {"Cs": [0.03, 0.3, 30], "cv": 3, "use_legacy_attributes": legacy} | options
+    grid = {"alphas": [30, 3, 0.03]} if HAS_ALPHA else {"Cs": [0.03, 0.3, 30]}
+    options = grid | {"cv": 3} | legacy | options
     ours = LogisticRegressionCV(**options).fit(X, y, WEIGHTS)
     reference = theirs(linear_model.LogisticRegressionCV, "l1_ratios" in options, **options)
     reference.fit(X, y, WEIGHTS)
     assert_same_fit(ours, reference)
     assert ours.n_iter_.shape == reference.n_iter_.shape
     assert ours.score(X, y) == pytest.approx(reference.score(X, y))
-    for name in ("C_", "Cs_", "scores_", "coefs_paths_"):
+    newer = ("alpha_", "alphas_", "l1_ratio_", "l1_ratios_") * HAS_ALPHA
+    for name in ("C_", "Cs_", "scores_", "coefs_paths_", *newer):
         got, expected = getattr(ours, name), getattr(reference, name)
         if isinstance(expected, dict):
             assert list(got) == list(expected)
             got, expected = list(got.values()), list(expected.values())
         assert np.shape(got) == np.shape(expected)
         np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV"])
+def test_scikit_learn_s_own_parameters_and_attributes(name):
+    reference = theirs(getattr(linear_model, name)).fit(X, Y)
+    for parameters in (reference.get_params(), {}):
+        ours = getattr(ulr.sklearn, name)(**parameters).fit(X, Y)
+        assert_same_fit(ours, reference)
+        for attribute in (key for key in vars(reference) if key[0] != "_" and key[-1] == "_"):
+            assert type(getattr(ours, attribute)) is type(getattr(reference, attribute))
+
+
+def test_either_version_s_grid_works_under_the_other():
+    new = LogisticRegressionCV(alphas=3, cv=2).fit(X, Y)
+    old = LogisticRegressionCV(Cs=3, cv=2).fit(X, Y)
+    assert_same_fit(new, old)
+    assert new.alpha_ == 1 / old.C_[0] and new.alphas_.tolist() == [1e4, 1, 1e-4]
+    np.testing.assert_array_equal(new.scores_[:, 0], old.scores_[1])
+
+
+def test_named_scores_take_the_last_class_as_positive():
+    search = LogisticRegressionCV(alphas=[1.0], cv=2, scoring="f1")
+    expected = cross_val_score(theirs(), X, Y, cv=2, scoring="f1")
+    for labels in (Y + 1, np.array(["ill", "well"])[Y]):
+        np.testing.assert_allclose(search.fit(X, labels).scores_.ravel(), expected)
+
+
+def test_a_fold_of_one_class_is_left_out():
+    folds = [(np.flatnonzero(Y), np.arange(50)), (np.arange(100), np.arange(100, 200))]
+    with pytest.warns(ulr.ConvergenceWarning, match="2 of the 4 fits.*one class") as caught:
+        search = LogisticRegressionCV(alphas=[1e4, 1], cv=folds).fit(X, Y)
+    assert len(caught) == 1 and np.isnan(search.scores_[0]).all() and search.alpha_ == 1
 
 
 def test_each_fold_standardizes_from_its_own_rows():
@@ -210,6 +229,11 @@ def test_bad_cell_is_named(estimator):
     ("estimator", "message"),
     [
         (LogisticRegression(C=0), "C must be"),
+        (LogisticRegression(alpha=-1), "alpha must be"),
+        (LogisticRegression(alpha=np.inf), "alpha must be"),
+        (LogisticRegression(alpha=2, C=2), "not both"),
+        (LogisticRegressionCV(alphas=3, Cs=3), "not both"),
+        (LogisticRegressionCV(alphas=[1, -1]), "each of alphas"),
         (LogisticRegression(C=np.nan), "C must be"),
         (LogisticRegression(l1_ratio=2), "l1_ratio must be"),
         (LogisticRegression(penalty="lasso"), "penalty must be"),

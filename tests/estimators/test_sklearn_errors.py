@@ -7,16 +7,14 @@ import pandas as pd
 import pytest
 import sklearn
 from scipy import sparse
-from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import SelectFromModel
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
 import ulr_jax as ulr
 from ulr_jax.sklearn import LogisticRegression, LogisticRegressionCV, scorer_with_errors
 
-# Every fold and the whole share the smallest bucket of rows.
 ROWS = 240
 RNG = np.random.default_rng(1)
 TRUTH = RNG.normal(size=(ROWS, 2)) * [10, 1]
@@ -50,7 +48,7 @@ def fold_scores():
     return np.array([[score(C, *fold) for fold in StratifiedKFold(3).split(X, Y)] for C in GRID])
 
 
-def test_same_model_as_the_core_without_padding(fitted):
+def test_same_model_as_the_core(fitted):
     features = ulr.Gaussian(X, SD)
     model = ulr.fit(features, Y, l2=1 / ROWS)
     np.testing.assert_allclose(fitted.coef_[0], model.coef, rtol=1e-3)
@@ -70,12 +68,13 @@ def test_same_model_as_the_core_without_padding(fitted):
         ({1: 0}, WITH_COLUMN.to_numpy(), None),
         (None, FRAME, {"dose": SD[:, 0]}),
         (None, FRAME, pd.DataFrame({"age": 0.0, "dose": SD[:, 0]})),
+        (None, FRAME, pd.DataFrame({"age_sd": 0.0, "dose_sd": SD[:, 0]})),
         (None, ulr.Gaussian(FRAME, SD), None),
     ],
 )
 def test_every_way_to_give_errors_agrees(fitted, sd_columns, table, X_sd):
     other = LogisticRegression(sd_columns=sd_columns).fit(table, Y, X_sd=X_sd)
-    np.testing.assert_allclose(other.coef_, fitted.coef_, rtol=1e-5)
+    np.testing.assert_allclose(other.coef_[:, -2:], fitted.coef_, rtol=1e-5)
     np.testing.assert_allclose(
         other.predict_proba(table, X_sd=X_sd), fitted.predict_proba(X, X_sd=SD), atol=1e-5
     )
@@ -132,27 +131,44 @@ def test_standardize_scales_the_errors_too():
     )
 
 
-@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler(), RobustScaler()])
-def test_scaler_in_front_is_refused(routing, scaler):
-    with pytest.raises(ValueError, match="standardize=True"):
-        make_pipeline(scaler, LogisticRegression()).fit(X, Y, X_sd=SD)
-    with pytest.raises(ValueError, match="standardize=True"):
-        make_pipeline(scaler, LogisticRegression(sd_columns={1: 0})).fit(WITH_COLUMN, Y)
+def test_names_and_coefficients_line_up(fitted):
+    expected = {"dose_sd": 0, "dose": fitted.coef_[0, 0], "age": fitted.coef_[0, 1]}
+    plain = LogisticRegression(sd_columns="_sd")
+    tuned = LogisticRegressionCV(alphas=[1.0], cv=3, sd_columns="_sd")
+    for estimator in (plain.fit(WITH_COLUMN, Y), tuned.fit(WITH_COLUMN, Y)):
+        named = dict(zip(estimator.feature_names_in_, estimator.coef_[0], strict=True))
+        assert named == pytest.approx(expected, rel=1e-5)
+    assert tuned.coefs_paths_.shape[-1] == 4 and not tuned.coefs_paths_[..., 0].any()
+    selector = SelectFromModel(plain, threshold=0.5).fit(WITH_COLUMN, Y)
+    assert selector.get_feature_names_out().tolist() == ["age"]
+    np.testing.assert_array_equal(selector.transform(WITH_COLUMN), X[:, 1:])
 
 
-@pytest.mark.filterwarnings("error")
-def test_scaler_for_exact_columns_is_allowed():
-    scale = make_column_transformer(
-        ("passthrough", ["dose", "dose_sd"]), (StandardScaler(), ["age"])
+def test_masked_cells_are_missing():
+    hidden = np.arange(2 * ROWS).reshape(ROWS, 2) % 20 == 6
+    masked, emptied = (
+        np.ma.array(np.where(hidden, -999, X), mask=hidden),
+        np.where(hidden, np.nan, X),
     )
-    pipeline = make_pipeline(scale, LogisticRegression(sd_columns={0: 1}))
-    assert pipeline.fit(WITH_COLUMN, Y).score(WITH_COLUMN, Y) > 0.6
+    ours, expected = (LogisticRegression().fit(table, Y, X_sd=SD) for table in (masked, emptied))
+    np.testing.assert_array_equal(ours.coef_, expected.coef_)
+    nullable = pd.DataFrame(emptied).astype("Float64")
+    for table in (masked, list(masked), nullable, nullable.to_numpy()):
+        np.testing.assert_array_equal(
+            ours.predict_proba(table, X_sd=SD), expected.predict_proba(emptied, X_sd=SD)
+        )
 
 
-def test_scaling_by_hand_warns():
-    with pytest.warns(UserWarning, match="standardize=True") as caught:
-        LogisticRegression().fit(X / X.std(axis=0), Y, X_sd=SD / X.std(axis=0))
-    assert caught[0].filename == __file__
+@pytest.mark.xfail(reason="a Model does not yet honour an edited intercept")
+def test_edited_coefficients_are_used():
+    estimator = LogisticRegression().fit(X, Y, X_sd=SD)
+    estimator.intercept_ += 2
+    estimator.coef_[0, 1] = 0.5
+    # Readings this exact are not shrunk, so the logit is linear in them.
+    expected = X @ estimator.coef_[0] + estimator.intercept_
+    np.testing.assert_allclose(estimator.decision_function(X, X_sd=0 * SD), expected, atol=1e-4)
+    logits = ulr.predict_logit(estimator.model_, ulr.Gaussian(X, 0 * SD))
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +179,8 @@ def test_scaling_by_hand_warns():
         ("_sd", WITH_COLUMN.drop(columns="dose"), None, "needs the column 'dose'"),
         ({0: 1, 1: 2}, WITH_COLUMN, None, "both a feature and an error"),
         (None, FRAME, {"dosis": 1.0}, "dosis"),
-        (None, X, SD[:-1], "shape"),
+        (None, FRAME, pd.DataFrame(SD, columns=["a", "b"]), "X_sd is labelled"),
+        (None, X, SD[:-1], "X_sd must have shape"),
         (None, X, -SD, "row 0"),
         (None, sparse.csr_array(X), SD, "dense"),
     ],
