@@ -137,6 +137,28 @@ def test_every_library_s_columns_are_matched_by_name(convert, model):
         ulr.predict(model, convert(X[["dose"]].assign(sex=1.0)))
 
 
+def test_rows_given_as_series_are_matched_by_name(model):
+    row = X[SWAPPED].iloc[0]
+    with pytest.raises(ValueError, match=r"X.to_frame\(\), and for one row of pandas, \[X\]"):
+        ulr.predict_logit(model, row)
+    assert_array_equal(ulr.predict_logit(model, [row]), ulr.predict_logit(model, X[:1]))
+
+
+def test_forms_that_would_lose_their_labels_are_refused():
+    with pytest.raises(ValueError, match=r"draws must.*np.stack\(tables, axis=-1\)"):
+        ulr.Draws([X, X[SWAPPED]])
+    with pytest.raises(ValueError, match=r"sd must have shape .*\(60, 1\), got \(60,\)"):
+        ulr.Gaussian(X[["dose"]][::-1], SD["dose"][::-1])
+
+
+def test_lists_of_traced_numbers_have_no_labels_to_read():
+    def shapes(one):
+        coef = ulr.fit(X, Y, l2=0.1, penalty_factor=[one, one]).coef
+        return coef, ulr.sample(jax.random.key(0), [one, one], [1.0, one], 3)
+
+    assert [part.shape for part in jax.eval_shape(shapes, 1.0)] == [(2,), (2, 3)]
+
+
 def test_blocks_are_matched_by_name(convert):
     import optax
 

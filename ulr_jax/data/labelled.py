@@ -27,12 +27,13 @@ def read_labels(
     Returns:
         The features' names, and `penalty_factor` in their order.
     """
+    _refuse_series(X)
     check_rows(X=X, y=y, weights=weights, offset=offset)
     names, targets = column_names(X), column_names(y, "y")
     if offset is not None:
         _check_targets("offset", column_labels(offset, "offset"), targets)
     if penalty_factor is not None:
-        if np.ndim(penalty_factor) == 2:
+        if column_labels(penalty_factor, "penalty_factor"):
             _check_targets("penalty_factor", _index_labels(penalty_factor), targets)
         penalty_factor = by_feature(penalty_factor, "penalty_factor", names)
     return names, penalty_factor
@@ -40,6 +41,7 @@ def read_labels(
 
 def select_features(X: Any, names: Names, **others: Any) -> Any:
     """`X` with a fitted model's columns in its order, after a check of all the rows' labels."""
+    _refuse_series(X)
     check_rows(X=X, **others)
     if (offset := others.get("offset")) is not None:
         _check_targets("offset", column_labels(offset, "offset"), None)
@@ -60,6 +62,14 @@ def select_features(X: Any, names: Names, **others: Any) -> Any:
     if column_names(X) is None:
         return X
     raise ValueError(f"X lacks the model's columns {missing}")
+
+
+def _refuse_series(X: Any) -> None:
+    if hasattr(type(X), "to_frame"):
+        raise ValueError(
+            f"X must have shape (rows, features), got {X.shape}; for one feature, pass"
+            " X.to_frame(), and for one row of pandas, [X]"
+        )
 
 
 def _check_targets(name: str, labels: Names, targets: Names) -> None:
@@ -95,7 +105,9 @@ def by_feature(
         unnamed = labels == numbered(len(labels)) and not isinstance(value, Mapping)
         # A lone column cannot be swapped, and a table beside a bare array has nothing to match.
         by_position = in_columns and (names is None or (errors and len(labels) == len(names) == 1))
-        if unnamed or by_position:
+        # A series of another length, such as one error for each row, has the wrong shape.
+        misshapen = not in_columns and len(labels) > len(wanted) and set(labels).isdisjoint(wanted)
+        if unnamed or by_position or (misshapen and not isinstance(value, Mapping)):
             return value
         raise _mismatch(name, labels, names, isinstance(value, Mapping))
     if isinstance(value, Mapping):

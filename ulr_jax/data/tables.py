@@ -26,6 +26,8 @@ class Labelled:
 
 def as_frame(value: Any, name: str) -> "DataFrame[Any] | None":
     """A data frame of any library behind one interface; None for anything else."""
+    if isinstance(value, list) and value and hasattr(type(value[0]), "iloc") and value[0].ndim == 1:
+        value = sys.modules["pandas"].DataFrame(value)  # Rows of a frame, each with its names.
     if not hasattr(type(value), "columns") or isinstance(value, Labelled):
         return None
     import narwhals.stable.v2 as nw
@@ -135,8 +137,14 @@ def to_numbers(value: Any, name: str) -> np.ndarray:
 
 def _with_mask(value: Any) -> np.ndarray:
     """`np.asarray`, which would show what lies behind a mask, also that of a row in a list."""
-    parts = value if isinstance(value, list | tuple) else (value,)
-    masked = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts)))
+    listed = isinstance(value, list | tuple)
+    kinds = set(map(type, value)) if listed else {type(value)}
+    if listed and any(hasattr(kind, "columns") for kind in kinds):
+        raise ValueError(
+            "a list of tables would lose their labels. Put their rows and columns in one order,"
+            " and pass np.stack(tables, axis=-1) for draws or repeated readings"
+        )
+    masked = any(issubclass(kind, np.ma.MaskedArray) for kind in kinds)
     return np.ma.asarray(value) if masked else np.asarray(value)
 
 

@@ -5,13 +5,13 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from ulr_jax.data.labelled import read_errors
 from ulr_jax.data.rows import check_rows
-from ulr_jax.tracing import as_array, working_dtype
+from ulr_jax.data.tables import column_labels, to_numbers
+from ulr_jax.tracing import working_dtype
 
 FAMILIES = ("gaussian", "uniform")
 
@@ -42,11 +42,11 @@ def sample(
     """
     if samples < 1:
         raise ValueError(f"samples must be at least 1, got {samples}")
-    if np.ndim(mean) == 2:
-        sd = read_errors({"mean": mean, "sd": sd}, None)[0]["sd"]
-    else:
+    if column_labels(mean, "mean") is None:
         check_rows(mean=mean, sd=sd)
-    return _sample(key, as_array(mean, "mean"), as_array(sd, "sd"), samples, family)
+    else:
+        mean, sd = to_numbers(mean, "mean"), read_errors({"mean": mean, "sd": sd}, None)[0]["sd"]
+    return _sample(key, jnp.asarray(mean), jnp.asarray(sd), samples, family)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
