@@ -27,7 +27,7 @@ LAYERS = [
     {"losses"},
     {"uncertainty"},
     {"matrices"},
-    {"devices"},
+    {"devices", "linalg", "compilation_cache"},
     {"tracing", "status", "atomic"},
     {"data"},
 ]
