@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ulr_jax import linalg
 from ulr_jax.losses.datafit import Objective
 from ulr_jax.tracing import map_in_blocks, matmul
 
@@ -77,4 +78,4 @@ def square_root(matrix: Array) -> Array:
 
 def _eigen(matrix: Array) -> tuple[Array, Array]:
     # An invalid fit is reported through its status; LAPACK is spared its NaN.
-    return jnp.linalg.eigh(jnp.where(jnp.isfinite(matrix), matrix, 0))
+    return linalg.eigh(jnp.where(jnp.isfinite(matrix), matrix, 0))

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ulr_jax import linalg
 from ulr_jax.losses.datafit import Moments, Objective
 from ulr_jax.tracing import pytree
 
@@ -26,7 +27,7 @@ class Firth(Objective):
         scale = lax.stop_gradient(lax.rsqrt(jnp.where(self.basis, jnp.diagonal(information), 1)))
         kept = jnp.where(self.basis, scale, 0)
         scaled = kept[:, None] * information * kept[None, :] + jnp.diag(jnp.where(self.basis, 0, 1))
-        half_log_det = jnp.log(jnp.diagonal(jnp.linalg.cholesky(scaled)) / scale).sum()
+        half_log_det = jnp.log(jnp.diagonal(linalg.cholesky(scaled)) / scale).sum()
         return self.inner.value(params) - half_log_det / self.count
 
     def magnitude(self, value: Array) -> Array:

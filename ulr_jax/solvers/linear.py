@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ulr_jax import linalg
 from ulr_jax.losses.datafit import Moments
 from ulr_jax.tracing import AnyArray, matmul
 
@@ -13,9 +14,13 @@ Operator = Callable[[Array], Array]
 
 
 class Factor(NamedTuple):
-    """L Lᵀ = S H S + damping · I, where the diagonal matrix S gives S H S a unit diagonal."""
+    """The Cholesky factorisation L Lᵀ = S H S + damping · I of a Hessian H.
 
-    lower: Array
+    The diagonal matrix S, `scale`, gives S H S a unit diagonal.
+    """
+
+    inverse_root: Array
+    """L⁻¹."""
     scale: Array
     damping: Array
     free: Array
@@ -27,8 +32,7 @@ class Factor(NamedTuple):
         Row j of L⁻¹ combines row j with the earlier ones to a curvature of one. If the damping
         supplies much of that, the data do not. A pivot's size alone cannot tell.
         """
-        identity = jnp.eye(len(self.scale), dtype=self.scale.dtype)
-        from_damping = self.damping * jnp.square(_solve_lower(self.lower, identity, False)).sum(1)
+        from_damping = self.damping * jnp.square(self.inverse_root).sum(axis=1)
         return (self.scale > 0) & (from_damping < 0.05)
 
     @property
@@ -36,47 +40,52 @@ class Factor(NamedTuple):
         return jnp.all(self.independent == self.free)
 
     def solve(self, right: Array) -> Array:
-        half = _solve_lower(self.lower, (self.scale * right)[:, None], transpose=False)
-        return self.scale * _solve_lower(self.lower, half, transpose=True)[:, 0]
+        half = matmul(self.inverse_root, self.scale * right)
+        return self.scale * matmul(half, self.inverse_root)
 
     def inverse(self) -> Array:
-        half = _solve_lower(self.lower, jnp.diag(self.scale), transpose=False)
+        half = self.inverse_root * self.scale[None, :]
         return matmul(half.T, half)
-
-
-def _solve_lower(lower: Array, right: Array, transpose: bool) -> Array:
-    return lax.linalg.triangular_solve(
-        lower, right, left_side=True, lower=True, transpose_a=transpose
-    )
 
 
 def least_damping(dtype: jnp.dtype) -> float:
     return 8 * float(jnp.finfo(dtype).eps)
 
 
-def factor_once(hessian: Array, free: Array, damping: AnyArray) -> Factor:
-    """Factors the free rows and columns. The factor is NaN if they are not positive definite."""
+def _equilibrate(hessian: Array, free: Array) -> tuple[Array, Callable[[AnyArray], Array]]:
+    """S, and S H S + damping · I as a function of the damping. Fixed rows become those of I."""
     diagonal = jnp.abs(jnp.diagonal(hessian))
     curved = free & (diagonal > jnp.finfo(hessian.dtype).tiny ** 0.9)
     scale = jnp.where(curved, lax.rsqrt(jnp.where(curved, diagonal, 1)), 0)
-    scaled = scale[:, None] * hessian * scale[None, :] + jnp.diag(jnp.where(curved, damping, 1))
-    lower = lax.linalg.cholesky(scaled, symmetrize_input=False)
-    return Factor(lower, scale, damping, free)
+
+    def damped(damping: AnyArray) -> Array:
+        return scale[:, None] * hessian * scale[None, :] + jnp.diag(jnp.where(curved, damping, 1))
+
+    return scale, damped
+
+
+def solve_free(hessian: Array, free: Array, right: Array) -> Array:
+    """Solves on the free rows and columns. The result is NaN if they are not positive definite."""
+    scale, damped = _equilibrate(hessian, free)
+    return scale * linalg.solve(damped(least_damping(hessian.dtype)), scale * right)
 
 
 def factor(hessian: Array, free: Array) -> Factor:
     """Factors the free rows and columns, damped just enough to be positive definite."""
+    scale, damped = _equilibrate(hessian, free)
 
-    def failed(attempt: Factor) -> Array:
-        return jnp.isnan(attempt.lower[-1, -1]) & (attempt.damping < 1e12)
+    def failed(attempt: tuple[Array, Array]) -> Array:
+        return jnp.isnan(attempt[0][-1, -1]) & (attempt[1] < 1e12)
 
-    def retry(attempt: Factor) -> Factor:
-        growth = jnp.where(attempt.damping < 1e-3, 16, 4)
-        return factor_once(hessian, free, attempt.damping * growth)
+    def retry(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
+        damping = attempt[1] * jnp.where(attempt[1] < 1e-3, 16, 4).astype(hessian.dtype)
+        return linalg.inverse_root(damped(damping)), damping
 
     damping = jnp.asarray(least_damping(hessian.dtype) / 16, hessian.dtype)
-    unset = Factor(jnp.full_like(hessian, jnp.nan), hessian[0], damping, free)
-    return lax.while_loop(failed, retry, unset)
+    inverse_root, damping = lax.while_loop(
+        failed, retry, (jnp.full_like(hessian, jnp.nan), damping)
+    )
+    return Factor(inverse_root, scale, damping, free)
 
 
 class Centring(NamedTuple):

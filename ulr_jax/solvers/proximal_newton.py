@@ -11,12 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.solvers.linear import (
-    Operator,
-    factor,
-    factor_once,
-    least_damping,
-)
+from ulr_jax.solvers.linear import Operator, factor, solve_free
 from ulr_jax.solvers.newton import common_shrinkage
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, matmul
@@ -109,8 +104,7 @@ class ProximalNewton:
             return matmul(hessian, vector.ravel()).reshape(params.shape)
 
         def solve_on(working: Array, right: Array) -> Array:
-            factored = factor_once(hessian, working.ravel(), least_damping(params.dtype))
-            return factored.solve(right.ravel()).reshape(params.shape)
+            return solve_free(hessian, working.ravel(), right.ravel()).reshape(params.shape)
 
         if problem.l1 is None:
             return solve_on(problem.free, -gradient)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ulr_jax import linalg
 from ulr_jax.tracing import matmul, on_cpu, repeat_along, sum_along
 from ulr_jax.uncertainty.cells import FAR
 from ulr_jax.uncertainty.skew import Truncated, truncate
@@ -60,7 +61,7 @@ def invert(matrices: Array) -> Array:
     if size == 1:
         return matrices
     if size > _LARGEST_SWEPT or matrices.shape[-1] == 1:
-        return jnp.linalg.inv(matrices.T).T
+        return linalg.general_inverse(matrices.T).T
 
     # With the entries along one axis, jaxlib 0.10 runs the update ten times as fast on CPU.
     first, second = np.divmod(np.arange(size * size), size)
@@ -211,4 +212,4 @@ def correlation_root(covariances: Array) -> Array:
     variance = diagonal(covariances)
     unit = lax.rsqrt(jnp.where(variance > 1e-20, variance, 1))
     correlations = _invertible(covariances * unit[:, None] * unit[None])
-    return jnp.moveaxis(jnp.linalg.cholesky(correlations.T), 0, -1)
+    return jnp.moveaxis(linalg.cholesky(correlations.T), 0, -1)

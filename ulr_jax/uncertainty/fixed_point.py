@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from ulr_jax import linalg
 from ulr_jax.tracing import AnyArray, map_in_blocks, matmul, select
 
 _MEMORY = 8
@@ -52,7 +53,7 @@ def _iterate(residual_at: Residual, start: Array, goal: AnyArray = 0.0) -> tuple
         unit = jnp.where(length > 0, 1 / length, 0)
         directions = residuals * unit
         gram = matmul(directions, directions.T) + 100 * eps * jnp.eye(_MEMORY, dtype=size.dtype)
-        mix = jnp.linalg.solve(gram, matmul(directions, residual))
+        mix = linalg.solve(gram, matmul(directions, residual))
         accepted = state._replace(
             trial=image - matmul(mix, images * unit),
             residual=residual,
@@ -118,7 +119,7 @@ def fixed_point(
 def _solve_directly(product: Callable[[Array], Array], right: Array) -> Array:
     """One small Jacobian serves any number of derivatives, forward and reverse."""
     columns = map_in_blocks(product, jnp.eye(len(right), dtype=right.dtype), 8)
-    return matmul(right, jnp.linalg.inv(columns))
+    return matmul(right, linalg.general_inverse(columns))
 
 
 def _solve_iteratively(product: Callable[[Array], Array], right: Array) -> Array:

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
+from ulr_jax import linalg
 from ulr_jax.tracing import AnyArray, matmul
 from ulr_jax.uncertainty.cells import FAR, Cells, columns_of
 from ulr_jax.uncertainty.conditioning import Evidence, condition, map_blocks
@@ -95,17 +95,17 @@ def _by_moments(evidence: Evidence, design: Array, weights: Array) -> _Regressio
     moments = matmul(values, (evidence.values * trust).T)
     moments -= jnp.diag(jnp.sum(weighted * (trust * noise), axis=1))
     slopes = matmul(values, design.T) / (weighted.sum(axis=1, keepdims=True) + 1e-6)
-    levels, axes = jnp.linalg.eigh(moments / pairs - matmul(slopes, slopes.T))
+    levels, axes = linalg.eigh(moments / pairs - matmul(slopes, slopes.T))
     # A negative variance shows how rough the moments are.
     levels = jnp.maximum(levels, jnp.clip(-levels.min(), 0.01, 0.2))
-    return _Regression(slopes, jnp.linalg.cholesky(matmul(axes * levels[None], axes.T)))
+    return _Regression(slopes, linalg.cholesky(matmul(axes * levels[None], axes.T)))
 
 
 def _improve(fit: _Regression, data: _Data) -> tuple[_Regression, Array]:
     """One step towards the optimum, and the mean square of the gradient there."""
     root, share = jnp.tril(fit.root), data.prior_share
     eye = jnp.eye(len(root), dtype=root.dtype)
-    whiten = solve_triangular(root, eye, lower=True)
+    whiten = linalg.general_inverse(root.T).T
     precision = matmul(whiten.T, whiten)
 
     def sums(block: tuple[Array, Evidence, Array]) -> tuple[Array, Array, Array]:
@@ -127,11 +127,11 @@ def _improve(fit: _Regression, data: _Data) -> tuple[_Regression, Array]:
 
     # EM would step by the gradient itself. Dividing it by the share of the information that the
     # errors leave is faster, and still neither overshoots nor leaves the positive definite cone.
-    levels, axes = jnp.linalg.eigh(lax.stop_gradient(information))
+    levels, axes = linalg.eigh(lax.stop_gradient(information))
     boost = matmul(axes * lax.rsqrt(jnp.maximum(levels, lax.stop_gradient(share)))[None], axes.T)
     step = matmul(matmul(boost, gradient), boost)
     # A slightly shorter step leaves room for rounding in the factorisation.
-    growth = jnp.linalg.cholesky(eye + 0.999 * step)
+    growth = linalg.cholesky(eye + 0.999 * step)
     improved = _Regression(fit.slopes + matmul(root, cross), matmul(root, growth))
     return improved, jnp.mean(gradient * step) + jnp.mean(cross * cross)
 
@@ -172,8 +172,8 @@ def fit_population(cells: Cells, counts: Array, tol: AnyArray = 0.0) -> Populati
     has_signal, converged = jnp.zeros(0, bool), jnp.asarray(True)
     if evidence is not None:
         evidence, centre, unit, has_signal = _standardise(evidence, shares)
-        root = jnp.linalg.cholesky(covariance)
-        whiten = solve_triangular(root, jnp.eye(len(exact), dtype=dtype), lower=True)
+        root = linalg.cholesky(covariance)
+        whiten = linalg.inverse_root(covariance)
         design = jnp.pad(matmul(whiten, centred), ((0, 1), (0, 0)), constant_values=1)
         prior_design = jnp.pad(matmul(whiten * variance[None], whiten.T), (0, 1))
         blocks = row_blocks(cells, evidence).split((design, evidence, weights))

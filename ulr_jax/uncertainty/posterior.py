@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
 
+from ulr_jax import linalg
 from ulr_jax.tracing import matmul, pytree, static
 from ulr_jax.uncertainty import conditioning
 from ulr_jax.uncertainty.cells import FAR, Block, Cells, columns_of, merge
@@ -138,11 +138,11 @@ def posterior(cells: Cells, population: Population) -> Posterior:
 
     exact, at = exact_columns(cells, noisy), np.array(noisy)
     order, count = np.concatenate([exact, at]), len(exact)
-    root = jnp.linalg.cholesky(population.covariance[np.ix_(order, order)])
-    precision = cho_solve((root[count:, count:], True), jnp.eye(len(at), dtype=root.dtype))
+    root = linalg.inverse_root(population.covariance[np.ix_(order, order)])
+    precision = matmul(root[count:, count:].T, root[count:, count:])
     prior = jnp.broadcast_to(population.mean[at][:, None], evidence.values.shape)
     if count:
-        slopes = solve_triangular(root[:count, :count], root[count:, :count].T, trans=1, lower=True)
+        slopes = -matmul(linalg.general_inverse(root[count:, count:]), root[count:, :count]).T
         prior += matmul(cells.values[:, exact] - population.mean[exact][None], slopes).T
 
     def one_block(block: tuple[Array, Evidence]) -> tuple[Array, Array]:

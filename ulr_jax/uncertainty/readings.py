@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
+from ulr_jax import linalg
 from ulr_jax.tracing import AnyArray, as_array, is_concrete, namespace, working_dtype
 from ulr_jax.uncertainty.container import Uncertain
 from ulr_jax.uncertainty.kinds import Draws, Exact, Gaussian, Interval, Replicates, parts_of
@@ -140,7 +141,7 @@ def _gaussian_faults(part: Gaussian) -> Iterator[Fault]:
         scaled = cov / sd[:, :, None] / sd[:, None, :]
         lopsided = ~(abs(scaled - scaled.swapaxes(1, 2)) <= 1e-4)
         yield Fault("cov", cov, lopsided, "finite and symmetric")
-        least = xp.linalg.eigvalsh(xp.where(lopsided, 0, scaled))[:, :1]
+        least = linalg.eigh(xp.where(lopsided, 0, scaled))[0][:, :1]
         rule = "at least 0, so that cov is positive semi-definite"
         yield Fault("the least eigenvalue of cov's correlations", least, least < -1e-5, rule)
 

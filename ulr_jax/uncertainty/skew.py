@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ulr_jax import linalg
 from ulr_jax.tracing import matmul, repeat_along, select, sum_along
 from ulr_jax.uncertainty.cells import FAR
 
@@ -128,7 +129,7 @@ def fit_transform(values: Array, ends: Array, shares: Array, total: Array) -> Tr
         lambda params: jax.grad(_misfit)(params, data),
         _minimise(lax.stop_gradient(data)),
         lambda _, params: params,
-        lambda product, right: jnp.linalg.solve(jax.jacfwd(product)(right), right),
+        lambda product, right: matmul(linalg.general_inverse(jax.jacfwd(product)(right)), right),
     )
     return Transform(centre, unit, jnp.where(bends, params[2], 0))
 
@@ -159,7 +160,7 @@ def _minimise(data: tuple[Array, ...]) -> Array:
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         params, least, step, _, steps = state
         hessian, (gradient, value) = jax.jacfwd(gradient_and_value, has_aux=True)(params + step)
-        curvatures, axes = jnp.linalg.eigh(hessian)
+        curvatures, axes = linalg.eigh(hessian)
         new = -matmul(axes, matmul(gradient, axes) / (jnp.abs(curvatures) + eps))
         new /= jnp.maximum(1, 2 * jnp.abs(new).max())
         lower = value < least + 20 * eps * (1 + jnp.abs(value))
