@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.test_util import check_grads
-from programs import batched_lapack_calls
+from programs import batched_lapack_calls, lower
 
 from ulr_jax import linalg
 
@@ -65,12 +65,12 @@ def test_one_matrix_solves_for_many_vectors():
 def test_derivatives_are_right_and_never_batch_lapack(function):
     check_grads(jax.jit(function), (jnp.asarray(MATRICES[0]),), order=2, eps=1e-5)
     second = jax.hessian(lambda a: jnp.sin(function(a)).sum() + linalg.eigh(a)[0].sum())
-    assert not batched_lapack_calls(jax.vmap(jax.vmap(second)), MATRICES)
+    assert not batched_lapack_calls(lower(jax.vmap(jax.vmap(second)), MATRICES))
 
 
 def test_the_check_sees_a_batched_call():
-    assert batched_lapack_calls(jax.vmap(jnp.linalg.cholesky), MATRICES[0])
-    assert not batched_lapack_calls(jnp.linalg.cholesky, MATRICES[0, 0])
+    assert batched_lapack_calls(lower(jax.vmap(jnp.linalg.cholesky), MATRICES[0]))
+    assert not batched_lapack_calls(lower(jnp.linalg.cholesky, MATRICES[0, 0]))
 
 
 def test_accelerators_keep_batched_calls():

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree
+from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree, repeat_along
 
 
 @pytree
@@ -65,4 +65,4 @@ def gram_block(columns: int) -> int:
 
 def _gram(values: Array, weights: Array) -> Array:
     augmented = jnp.pad(values.T, ((0, 1), (0, 0)), constant_values=1)
-    return matmul(augmented * weights[None, :], augmented.T)
+    return matmul(augmented * repeat_along(weights, len(augmented)), augmented.T)

@@ -9,7 +9,7 @@ from jax import Array
 
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.solvers.problem import Solution
-from ulr_jax.tracing import map_in_blocks, matmul
+from ulr_jax.tracing import map_in_blocks, matmul, repeat_along, sum_along
 from ulr_jax.uncertainty.cells import Cells
 from ulr_jax.uncertainty.conditioning import correlation_root, embed
 from ulr_jax.uncertainty.posterior import Population, error_sd, posterior
@@ -53,7 +53,7 @@ def solve(
 
     def fit_noisier(job: tuple[Array, Array]) -> Solution:
         noise = jax.random.normal(jax.random.fold_in(key, job[0]), (len(at), rows), sd.dtype)
-        noise = noise if root is None else jnp.sum(root * noise[None], axis=1)
+        noise = noise if root is None else sum_along(root * repeat_along(noise, len(at)), 1)
         noisier = values.at[:, at].set(filled + job[1] * (sd * noise).T)
         return plain_fit(DenseMatrix(noisier))._replace(memory=None)
 
