@@ -1,5 +1,6 @@
 """The names that `ulr_jax` offers at its top level."""
 
+from ulr_jax.compilation_cache import use_compilation_cache
 from ulr_jax.inference import Bootstrap, Flag, Summary, bootstrap, predict_interval, summary
 from ulr_jax.losses import latent_logit, latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
@@ -66,4 +67,5 @@ __all__ = [
     "summary",
     "sweep",
     "sweep_features",
+    "use_compilation_cache",
 ]

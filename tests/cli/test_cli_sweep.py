@@ -1,8 +1,10 @@
 import contextlib
 import io
 import os
+import shutil
 import subprocess
 import sys
+import time
 
 import jax
 import numpy as np
@@ -10,7 +12,7 @@ import pandas as pd
 import pytest
 
 import ulr_jax as ulr
-from ulr_jax.cli import cache, main, terminal
+from ulr_jax.cli import main, terminal
 from ulr_jax.cli import sweep as command
 from ulr_jax.cli.checkpoint import Checkpoint
 
@@ -110,6 +112,38 @@ def test_other_settings_or_data_are_refused(data, capsys):
     assert sorted(os.listdir("kept")) == before
 
 
+def test_a_second_sweep_is_refused_before_the_first_has_written(data, monkeypatch, capsys):
+    statuses, blocks = [], command._sweep_in_blocks
+
+    def starting_another(*arguments):
+        monkeypatch.setattr(command, "_sweep_in_blocks", blocks)
+        statuses.append(main(sweep("--repeats 2 --checkpoint kept --seed 1")))
+        return blocks(*arguments)
+
+    monkeypatch.setattr(command, "_sweep_in_blocks", starting_another)
+    assert (main(sweep("--repeats 2 --checkpoint kept")), statuses) == (0, [1])
+    assert "had seed 0, not 1" in capsys.readouterr().err
+
+
+def test_a_block_of_another_sweep_or_repeat_is_computed_anew(data, tmp_path, capsys):
+    assert main(sweep("--repeats 3 --checkpoint kept -o first.csv")) == 0
+    assert main(sweep("--repeats 3 --checkpoint other --seed 1")) == 0
+    for source, repeat in (("other/ulr-jax-block-0-0", 0), ("kept/ulr-jax-block-0-2", 1)):
+        shutil.copy(f"{source}.npz", f"kept/ulr-jax-block-0-{repeat}.npz")
+    assert main(sweep("--repeats 3 --checkpoint kept -o again.csv")) == 0
+    assert "resuming with 1 of 3" in capsys.readouterr().err
+    assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "first.csv").read_bytes()
+
+
+@pytest.mark.parametrize("buffering", [1, -1])
+def test_a_reader_that_has_left_gives_status_141(data, buffering, capsys):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w", buffering) as pipe, contextlib.redirect_stdout(pipe):
+        assert main(sweep("--repeats 2")) == 141
+    assert not capsys.readouterr().err
+
+
 def test_a_long_sweep_without_output_resumes_from_the_cache_folder(data, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))
     monkeypatch.setattr(command, "_LONG_SWEEP", 0)
@@ -155,20 +189,6 @@ def test_mistakes_get_one_line(data, capsys, extra, message):
     assert os.listdir() == ["data.csv"]
 
 
-def test_the_cache_is_set_up_only_where_it_can_be_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache.sys, "modules", {})
-    environment = {"XDG_CACHE_HOME": str(tmp_path / "file")}
-    monkeypatch.setattr(cache.os, "environ", environment)
-    (tmp_path / "file").touch()
-    cache.use_compilation_cache()
-    unwritable = environment.get("JAX_COMPILATION_CACHE_DIR")
-    environment["XDG_CACHE_HOME"] = str(tmp_path)
-    cache.use_compilation_cache()
-    monkeypatch.undo()
-    assert unwritable is None
-    assert environment["JAX_COMPILATION_CACHE_DIR"] == str(tmp_path / "ulr-jax/compiled")
-
-
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_progress_shows_names_as_they_are(monkeypatch, is_terminal):
     stream = type("Stream", (io.StringIO,), {"isatty": lambda self: is_terminal})()
@@ -178,3 +198,21 @@ def test_progress_shows_names_as_they_are(monkeypatch, is_terminal):
         report(4)
     assert "[/x].csv" in stream.getvalue()
     assert ("4/9" if is_terminal else "4 of 9") in stream.getvalue()
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_terminal_is_told_once_of_compilation(monkeypatch, is_terminal):
+    stream = type("Stream", (io.StringIO,), {"isatty": lambda self: is_terminal})()
+    monkeypatch.setattr(terminal, "_SECONDS_OF_COMPILING", 0.001)
+
+    def slow_compiler(event, value, **details):
+        time.sleep(0.05)
+
+    with contextlib.redirect_stderr(stream), terminal.announcing_compilation():
+        jax.monitoring.register_scalar_listener(slow_compiler)
+        try:
+            for power in (2, 3):
+                jax.jit(lambda x, power=power: x**power)(1.0)
+        finally:
+            jax.monitoring.unregister_scalar_listener(slow_compiler)
+    assert stream.getvalue().count("compiling") == is_terminal

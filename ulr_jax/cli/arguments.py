@@ -2,12 +2,15 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ulr_jax import __version__
 
-_FORMATS = ("csv", "tsv", "excel", "parquet", "libsvm", "matrix-market")
+FORMATS = (
+    *("csv", "tsv", "excel", "parquet", "stata", "spss", "spss-portable", "sas", "sas-transport"),
+    *("fits", "votable", "ecsv", "arff", "libsvm", "matrix-market"),
+)
 
 
 def _names(text: str) -> list[str]:
@@ -36,14 +39,33 @@ def _count(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
-def _assignment(parse: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
+def _assignment(read: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
     def split(text: str) -> tuple[str, Any]:
         name, _, value = map(str.strip, text.partition("="))
         if not (name and value):
             raise argparse.ArgumentTypeError(f"expected NAME=..., got {text!r}")
-        return name, parse(value)
+        return name, read(value)
 
     return split
+
+
+def _codes(text: str) -> tuple[str, list[str]]:
+    return _assignment(_names)(text) if "=" in text else ("{}", _names(text))
+
+
+def _row_numbers(text: str) -> list[int]:
+    return list(map(_count(1, 2**40), _names(text)))
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    joined: list[str] = []
+    for word in words:
+        # argparse would take codes such as -999,-99 for an option.
+        if joined[-1:] == ["--missing"] and not word.startswith("--"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return make_parser().parse_args(joined)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -93,23 +115,26 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
 
 def _fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", help="CSV, TSV, Excel, Parquet, LIBSVM or Matrix Market")
+    add("data", help="a table or a matrix, in a format that its suffix shows (see --format)")
     add("-o", "--output", metavar="MODEL", help="save the model, for predict")
     add("--summary", metavar="FILE", help="write the table of coefficients")
     add("--labels", metavar="FILE", help="a Matrix Market file's labels, in that format")
-    _column_options(parser, "rows that share a value are not independent")
+    columns = _column_options(parser, "rows that share a value are not independent")
+    columns("--trials", metavar="COLUMN", help="the label counts successes out of this many")
     add = parser.add_argument_group(
         "uncertainty",
         "Each NAME=... option may be repeated, and {} stands for any name: --sd '{}={}_err'."
         " Cells such as <0.5 need no option.",
     ).add_argument
-    for option, parse, form, meaning in (
+    for option, read, form, meaning in (
         ("--sd", str, "COLUMN=SD", "a reading's sd: a column or a number"),
         ("--errors", _names, "COLUMN=LOWER,UPPER", "unequal error bars"),
         ("--interval", _names, "NAME=LOW,HIGH", "the two ends of a range"),
         ("--replicates", _names, "NAME=COLUMN,...", "repeated readings"),
+        ("--flag", _names, "COLUMN=FLAG[,CODE...]", "marks limits by < and >, or by these codes"),
+        ("--limit", str, "COLUMN=LIMIT", "the limit of cells such as ND: a column or a number"),
     ):
-        add(option, type=_assignment(parse), action="append", metavar=form, help=meaning)
+        add(option, type=_assignment(read), action="append", metavar=form, help=meaning)
     add("--subject", metavar="COLUMN", help="rows that share a value are one subject's readings")
     add("--allow-missing", action="store_true", help="treat empty numeric cells as unknown")
     add("--berkson", action="store_true", help="truth = value + noise, not the reverse")
@@ -132,10 +157,12 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("data", help="with the training file's columns, in any order")
     add("-o", "--output", metavar="FILE", help="default: CSV on standard output")
     add("--keep", type=_names, action="extend", metavar="COLUMN,...", help="copy these columns")
+    _row_options(parser)
     _file_options(parser)
 
 
-def _column_options(parser: argparse.ArgumentParser, groups_mean: str) -> None:
+def _column_options(parser: argparse.ArgumentParser, groups_mean: str) -> Callable[..., object]:
+    _row_options(parser)
     add = parser.add_argument_group("columns").add_argument
     add("--label", metavar="COLUMN", help="the outcome; needed for a table")
     add("--positive", metavar="VALUE", help="the positive class, against all the others")
@@ -145,24 +172,40 @@ def _column_options(parser: argparse.ArgumentParser, groups_mean: str) -> None:
         ("--categorical", "categories, even if written as numbers"),
     ):
         add(option, type=_names, action="extend", metavar="COLUMN,...", help=meaning)
-    add(
-        "--define",
-        type=_assignment(str),
-        action="append",
-        metavar="NAME=FORMULA",
-        help="compute a column, such as 'ratio=log(a/b)'",
-    )
+    for option, read, form, meaning in (
+        ("--reference", _assignment(str), "COLUMN=LEVEL", "the category to compare others with"),
+        ("--define", _assignment(str), "NAME=FORMULA", "compute a column: 'ratio=log(a/b)'"),
+        ("--missing", _codes, "[COLUMN=]CODE,...", "codes for an empty cell, such as -999"),
+    ):
+        add(option, type=read, action="append", metavar=form, help=meaning)
     add("--weights", metavar="COLUMN", help="how many times each row counts")
     add("--groups", metavar="COLUMN", help=groups_mean)
+    return add
+
+
+def _row_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("rows").add_argument
+    example = "keep the rows where this holds, such as \"age >= 18 and site != 'B'\""
+    add("--where", action="append", metavar="CONDITION", help=example)
+    add("--drop-incomplete", action="store_true", help="drop rows with empty cells, and count them")
 
 
 def _file_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "reading", "Needed only if the file does not show."
     ).add_argument
-    add("--format", choices=_FORMATS, metavar="FORMAT", help=", ".join(_FORMATS))
+    add("--format", choices=FORMATS, metavar="FORMAT", help=", ".join(FORMATS))
     add("--separator", type=lambda text: text.replace("\\t", "\t"), metavar="CHARACTER")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a point or a comma")
     add("--header", type=_count(1, 10**6), metavar="ROW", help="the row that names the columns")
+    add(
+        "--no-header",
+        dest="header",
+        action="store_const",
+        const=False,
+        help="column1, column2, ...",
+    )
+    add("--names", type=_names, metavar="NAME,...", help="of the columns, if there is no header")
+    add("--skip-rows", type=_row_numbers, action="extend", metavar="ROW,...", help="such as units")
     add("--encoding", default="utf-8-sig", help="default: UTF-8")
-    add("--sheet", metavar="NAME", help="of an Excel workbook")
+    add("--sheet", metavar="NAME", help="of a workbook; or a table of a FITS or VOTable file")

@@ -5,13 +5,14 @@ import hashlib
 import json
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ulr_jax.atomic import replacing
 
 Block = dict[str, np.ndarray]
+_BLOCKS = "ulr-jax-block-*.npz"
 
 
 def digest(*arrays: np.ndarray | None) -> str:
@@ -28,59 +29,68 @@ class Checkpoint:
     """A folder of blocks. Each file appears whole or not at all, whenever the process dies."""
 
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
-        """Refuses a folder that other settings or data have written to."""
         self.folder, self._record = folder, folder / "ulr-jax-sweep.json"
-        self._settings = settings = json.loads(json.dumps(settings))
-        self._started = self._record.exists()
-        if not self._started:
-            return
+        self._settings = json.loads(json.dumps(settings))
+
+    def __enter__(self) -> Self:
+        """Claims the folder before any work, or refuses one that another sweep has claimed."""
+        self._made_folder = not self.folder.exists()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(self._record, "x", encoding="utf-8") as stream:  # Only one process can.
+                stream.write(json.dumps(self._settings, indent=1))
+        except FileExistsError:
+            self._refuse_other_settings()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A command that fails at once must not block its own correction.
+        if not any(self.folder.glob(_BLOCKS)):
+            self._record.unlink(missing_ok=True)
+            if self._made_folder:
+                self.remove()
+
+    def _refuse_other_settings(self) -> None:
         try:
             earlier = dict(json.loads(self._record.read_bytes()))
         except (TypeError, ValueError):
             raise ValueError(f"{self._record}: damaged; delete the folder to start anew") from None
         changes = [
             "other data" if name == "data" else f"{name} {earlier.get(name)}, not {value}"
-            for name, value in settings.items()
+            for name, value in self._settings.items()
             if earlier.get(name) != value
         ]
         if changes:
             raise ValueError(
-                f"{folder}: cannot resume a sweep that had {'; '.join(changes)}. Repeat its"
-                " command, or delete that folder to start anew"
+                f"{self.folder}: cannot resume a sweep that had {'; '.join(changes)}. Repeat its"
+                " command, use another folder, or delete that one to start anew"
             )
 
     def _file(self, data_set: int, first_repeat: int) -> Path:
         return self.folder / f"ulr-jax-block-{data_set}-{first_repeat}.npz"
 
+    def _owner(self, data_set: int, first_repeat: int) -> str:
+        """What a block holds to prove which sweep it is of, and which part."""
+        identity = json.dumps([self._settings, data_set, first_repeat], sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()
+
     def read(self, data_set: int, first_repeat: int) -> Block | None:
-        """A block, or None if it is missing or damaged and must be computed."""
-        if not self._started:
-            return None
+        """A block, or None if it is missing, damaged or another's, and must be computed."""
         try:
-            with open(self._file(data_set, first_repeat), "rb") as stream, np.load(stream) as block:
-                return dict(block)
+            with open(self._file(data_set, first_repeat), "rb") as stream, np.load(stream) as file:
+                block = dict(file)
         except (OSError, ValueError, EOFError, zipfile.BadZipFile):
             return None
+        return block if str(block.pop("owner", "")) == self._owner(data_set, first_repeat) else None
 
     def write(self, data_set: int, first_repeat: int, block: dict[str, Any]) -> None:
-        # Only now, so that a command that fails at once does not block its own correction.
-        if not self._started:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._remove_blocks()  # Nothing vouches for them.
-            with replacing(self._record) as stream:
-                stream.write(json.dumps(self._settings, indent=1).encode())
-            self._started = True
         with replacing(self._file(data_set, first_repeat)) as stream:
-            np.savez(stream, **block)
-
-    def _remove_blocks(self) -> None:
-        for pattern in ("ulr-jax-block-*.npz", ".ulr-jax-*.partial"):
-            for file in self.folder.glob(pattern):
-                file.unlink(missing_ok=True)
+            np.savez(stream, owner=self._owner(data_set, first_repeat), **block)
 
     def remove(self) -> None:
         """Deletes its own files, and the folder if it holds no others."""
-        self._remove_blocks()
-        self._record.unlink(missing_ok=True)
+        for pattern in (_BLOCKS, ".ulr-jax-*.partial", self._record.name):
+            for file in self.folder.glob(pattern):
+                file.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self.folder.rmdir()

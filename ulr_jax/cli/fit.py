@@ -17,19 +17,22 @@ from ulr_jax.model.storage import save
 # Standard errors need a square matrix of this many parameters, and nobody reads more rows.
 _MAX_SUMMARY_PARAMETERS = 1000
 _COEFFICIENTS_SHOWN = 20
+# Each NAME=... option of uncertainty, and its keyword in `frames`.
+_BY_NAME = {"interval": "intervals", "flag": "flags", "limit": "limits"}
+_BY_NAME |= {name: name for name in ("sd", "errors", "replicates")}
 
 
 def run(arguments: Namespace) -> None:
     inputs.check_outputs((arguments.data, arguments.labels), (arguments.summary,), arguments.output)
-    uncertainty = {
-        "sd": dict(arguments.sd or ()),
-        "errors": dict(arguments.errors or ()),
-        "intervals": dict(arguments.interval or ()),
-        "replicates": dict(arguments.replicates or ()),
-        "subject": arguments.subject,
-        "allow_missing": arguments.allow_missing,
-    } | ({"error": "berkson"} if arguments.berkson else {})
-    data = inputs.read_data(arguments.data, arguments, **uncertainty)
+    data = inputs.read_data(
+        arguments.data,
+        arguments,
+        **{keyword: inputs.by_name(arguments, option) for option, keyword in _BY_NAME.items()},
+        subject=arguments.subject,
+        trials=arguments.trials,
+        allow_missing=arguments.allow_missing,
+        error="berkson" if arguments.berkson else None,
+    )
     label = data.columns.label
     assert label is not None
     passed_on = ("l1", "l2", "standardize", "firth", "multiclass", "method", "solver", "max_steps")

@@ -25,6 +25,7 @@ class Data(NamedTuple):
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     index_base: int | None = None
+    notes: tuple[str, ...] = ()
 
 
 def check_outputs(
@@ -45,7 +46,7 @@ def check_outputs(
             if not os.access(path if os.path.exists(path) else folder, os.W_OK):
                 raise ValueError("cannot be written" if os.path.isdir(folder) else "no such folder")
             if path != model:
-                table_format(path)
+                table_format(path, writing=True)
 
 
 def format_of(path: str, arguments: Namespace) -> str:
@@ -54,22 +55,21 @@ def format_of(path: str, arguments: Namespace) -> str:
 
 
 def read_table(path: str, arguments: Namespace, text: Iterable[str | None]) -> pd.DataFrame:
-    options = ("format", "separator", "decimal", "header", "encoding", "sheet")
+    options = ("format", "separator", "decimal", "header", "names", "encoding", "sheet")
     given = {name: getattr(arguments, name) for name in options}
+    given["skip_rows"] = arguments.skip_rows or ()
     return files.read_table(path, text=list(filter(None, text)), **given)
 
 
-def read_data(path: str, arguments: Namespace, **uncertainty: Any) -> Data:
-    """A training file. `uncertainty` holds further options of `frames.describe`."""
+def read_data(path: str, arguments: Namespace, **further: Any) -> Data:
+    """A training file. `further` holds options of `frames.training_data` that only `fit` has."""
+    options = column_options(arguments) | {name: value for name, value in further.items() if value}
     format = format_of(path, arguments)
     if format in TABLE_FORMATS:
-        return _table_data(path, arguments, uncertainty)
-    by_column = ("label", "features", "exclude", "categorical", "define", "weights", "groups")
-    given = {name: getattr(arguments, name) for name in by_column} | uncertainty
-    if unusable := [name for name, value in given.items() if value]:
-        raise ValueError(
-            f"{path}: has no named columns, so the {unusable[0]} option does not apply"
-        )
+        return _table_data(path, arguments, options)
+    if options:
+        unusable = next(iter(options)).replace("_", "-")
+        raise ValueError(f"{path}: has no named columns, so the {unusable} option does not apply")
     label_file = path
     if format == "libsvm":
         X, y, base = files.read_libsvm(path)
@@ -87,42 +87,55 @@ def read_data(path: str, arguments: Namespace, **uncertainty: Any) -> Data:
         return Data(X, label.encode(column), frames.Columns((), label), index_base=base)
 
 
-def _table_data(path: str, arguments: Namespace, uncertainty: dict[str, Any]) -> Data:
-    table = read_table(path, arguments, (arguments.groups, uncertainty.get("subject")))
+def _table_data(path: str, arguments: Namespace, options: dict[str, Any]) -> Data:
+    table = read_table(path, arguments, (arguments.groups, options.get("subject")))
     with blaming(path):
         if arguments.label is None:
             raise ValueError(f"name the outcome with --label: {cells.listing(table.columns)}")
-        columns = frames.describe(
-            table,
-            label=arguments.label,
-            positive=arguments.positive,
-            features=arguments.features,
-            exclude=[
-                *filter(None, (*(arguments.exclude or ()), arguments.weights, arguments.groups))
-            ],
-            categorical=arguments.categorical or (),
-            define=dict(arguments.define or ()),
-            **uncertainty,
-        )
-        weights = groups = None
-        if arguments.weights:
-            column = columns.column(table, arguments.weights)
-            weights = cells.numbers(column)
-            cells.refuse(column, ~(weights >= 0), "is not a weight, which is 0 or more")
-        if arguments.groups:
-            column = columns.column(table, arguments.groups)
-            cells.refuse(column, column.isna(), "names no group")
-            groups = pd.factorize(column)[0]
-        return Data(columns.features(table), columns.labels(table), columns, weights, groups)
+        data = frames.training_data(table, positive=arguments.positive, **options)
+    return Data(data.X, data.y, data.columns, data.weights, data.groups, notes=data.notes)
+
+
+def column_options(arguments: Namespace) -> dict[str, Any]:
+    """The options of `frames.training_data` that `fit` and `sweep` share, where given."""
+    missing: dict[str, list[str]] = {}
+    for name, codes in arguments.missing or ():
+        missing.setdefault(name, []).extend(codes)
+    as_given = ("label", "features", "exclude", "categorical", "weights", "groups")
+    options = {name: getattr(arguments, name) for name in (*as_given, "drop_incomplete")}
+    options |= {name: by_name(arguments, name) for name in ("define", "reference")}
+    options |= {"missing": missing, "where": condition(arguments)}
+    return {name: value for name, value in options.items() if value}
+
+
+def by_name(arguments: Namespace, option: str) -> dict[str, Any]:
+    """The entries of a NAME=... option, which may be repeated but not for one name."""
+    entries: dict[str, Any] = {}
+    for name, value in getattr(arguments, option) or ():
+        if entries.setdefault(name, value) != value:
+            # Two patterns, such as {}={}_sd and {}={}_err, are also two entries for one name.
+            raise ValueError(
+                f"--{option} is given twice for {name!r}: keep one, or name each column"
+            )
+    return entries
+
+
+def condition(arguments: Namespace) -> str | None:
+    """Every --where, as one."""
+    parts = arguments.where or []
+    return " and ".join(f"({part})" if len(parts) > 1 else part for part in parts) or None
 
 
 def headline(name: str, data: Data) -> str:
-    """The size of a data set, and which class is which."""
+    """The size of a data set and which class is which; then what was left out of it."""
     label = data.columns.label
     rows, width = data.X.shape
     line = f"{name}: {rows:,} observations, {width:,} feature{'s' * (width != 1)}"
-    if label is None:
-        return line
-    if label.num_classes:
-        return f"{line}; {label.name} has {label.num_classes} classes"
-    return f"{line}; {label.name} = {label.classes[1]} (positive) against {label.classes[0]}"
+    if label is not None:
+        if label.trials is not None:
+            line += f"; {label.name} counts successes out of {cells.spelling(label.trials)}"
+        elif label.num_classes:
+            line += f"; {label.name} has {label.num_classes} classes"
+        else:
+            line += f"; {label.name} = {label.classes[1]} (positive) against {label.classes[0]}"
+    return "\n".join([line, *data.notes])

@@ -1,5 +1,6 @@
 """`ulr-jax predict`."""
 
+import dataclasses
 import sys
 from argparse import Namespace
 from typing import Any
@@ -9,11 +10,13 @@ import pandas as pd
 
 import ulr_jax as ulr
 from ulr_jax import files, frames
-from ulr_jax.cli import inputs
+from ulr_jax.cli import inputs, terminal
 from ulr_jax.files.errors import blaming
 from ulr_jax.files.formats import TABLE_FORMATS
 from ulr_jax.files.writing import write_delimited
-from ulr_jax.frames.saving import saved_columns
+from ulr_jax.frames.cells import fold
+from ulr_jax.frames.rows import complete_rows, rows_where
+from ulr_jax.frames.saving import damaged, saved_columns
 from ulr_jax.model.storage import load_with_metadata
 
 
@@ -21,7 +24,7 @@ def run(arguments: Namespace) -> None:
     inputs.check_outputs((arguments.model, arguments.data), (arguments.output,))
     model, metadata = load_with_metadata(arguments.model)
     if "columns" in metadata:
-        columns = saved_columns(arguments.model, metadata)
+        columns = saved_columns(arguments.model, model, metadata)
     elif model.method is None:
         names = model.feature_names or ()
         columns = frames.Columns(tuple(frames.Feature(name, "exact", (name,)) for name in names))
@@ -30,8 +33,10 @@ def run(arguments: Namespace) -> None:
             f"{arguments.model}: does not say which columns hold the errors; save it with"
             " ulr_jax.frames.save"
         )
+    if (base := metadata.get("index_base")) not in (None, 0, 1):
+        raise damaged(arguments.model, f"its indices start at {base!r}")
     with blaming(arguments.data):
-        X, kept = _read(arguments, columns, model.coef.shape[-1], metadata.get("index_base"))
+        X, kept = _read(arguments, columns, model.coef.shape[-1], base)
         results = _predictions(model, X, columns.label)
     if clash := set(kept) & set(results):
         raise ValueError(f"--keep cannot name {clash.pop()!r}, which is a column of the output")
@@ -44,22 +49,30 @@ def run(arguments: Namespace) -> None:
 
 def _read(
     arguments: Namespace, columns: frames.Columns, width: int, base: int | None
-) -> tuple[Any, dict[str, np.ndarray]]:
+) -> tuple[Any, dict[str, Any]]:
     """The features, and the columns to copy."""
     format = inputs.format_of(arguments.data, arguments)
     if format in TABLE_FORMATS:
         if not columns.inputs:
             raise ValueError("the model has no column names, so it takes LIBSVM or Matrix Market")
         names = [name for name in (columns.subject, *(arguments.keep or ())) if name]
-        read = {source for feature in columns.inputs for source in feature.sources}
-        table = inputs.read_table(arguments.data, arguments, set(names) - read)
+        table = inputs.read_table(arguments.data, arguments, set(names) - set(columns.sources))
+        if where := inputs.condition(arguments):
+            table, note = rows_where(table, columns, where, training=False)
+            terminal.tell(note)
+        if arguments.drop_incomplete:
+            table, note = complete_rows(table, columns)
+            terminal.tell(note)
         # Empty rows are passed over, so each prediction says which row it is for.
         kept = {} if columns.subject else {"row": table.index.to_numpy()}
-        for column in (columns.column(table, name) for name in names):
-            kept[str(column.name)] = column.to_numpy()
+        as_written = dataclasses.replace(columns, missing=())  # An id may well be 999.
+        for name in names:
+            computed = any(fold(name) == fold(defined) for defined, _ in columns.formulas)
+            column = (columns if computed else as_written).column(table, name)
+            kept[str(column.name)] = column.array
         return columns.features(table), kept
-    if columns.inputs or arguments.keep:
-        raise ValueError("has no named columns, which the model or --keep needs")
+    if columns.inputs or arguments.keep or arguments.where or arguments.drop_incomplete:
+        raise ValueError("has no named columns, which the model or an option needs")
     if format == "matrix-market":
         return files.read_matrix_market(arguments.data), {}
     if base is None:

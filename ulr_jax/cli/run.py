@@ -7,20 +7,21 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from ulr_jax.cli.arguments import make_parser
-from ulr_jax.cli.cache import use_compilation_cache
-from ulr_jax.cli.terminal import tell
+from ulr_jax.cli.arguments import parse
+from ulr_jax.cli.terminal import announcing_compilation, tell
+from ulr_jax.compilation_cache import use_compilation_cache
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, or 1 for bad input. Bad usage exits with 2."""
-    arguments = make_parser().parse_args(argv)
+    arguments = parse(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        use_compilation_cache()
+        if "jax" not in sys.modules:  # A program that has loaded JAX keeps its own settings.
+            use_compilation_cache()
         command = importlib.import_module(f"ulr_jax.cli.{arguments.command}")
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), announcing_compilation():
             warnings.simplefilter("default", UserWarning)
             warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation")
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
@@ -28,7 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except BrokenPipeError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return 141
     except OSError as error:
         tell(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")

@@ -1,5 +1,6 @@
 """`ulr-jax sweep`."""
 
+import contextlib
 import hashlib
 import os
 import warnings
@@ -15,10 +16,10 @@ import ulr_jax as ulr
 from ulr_jax import datasets, files, frames
 from ulr_jax.atomic import is_stream
 from ulr_jax.cli import inputs, terminal
-from ulr_jax.cli.cache import cache_folder
 from ulr_jax.cli.checkpoint import Block, Checkpoint, digest
 from ulr_jax.cli.inputs import Data
 from ulr_jax.cli.sweep_tables import show_sweep
+from ulr_jax.compilation_cache import cache_folder
 from ulr_jax.files.errors import blaming
 from ulr_jax.model.options import check_choice
 from ulr_jax.selection.sweep import PAPER_LEVELS, SWEEP_METHODS
@@ -48,10 +49,11 @@ def run(arguments: Namespace) -> None:
     checkpoint = _checkpoint(arguments, options, sets)
 
     results = {}
-    for index, (name, data) in enumerate(sets.items()):
-        results[name] = _sweep_in_blocks(name, index, data, arguments, options, checkpoint)
-        terminal.show(("\n" if index else "") + inputs.headline(name, data))
-        show_sweep(results[name], arguments.metric, arguments.baseline)
+    with checkpoint or contextlib.nullcontext():
+        for index, (name, data) in enumerate(sets.items()):
+            results[name] = _sweep_in_blocks(name, index, data, arguments, options, checkpoint)
+            terminal.show(("\n" if index else "") + inputs.headline(name, data))
+            show_sweep(results[name], arguments.metric, arguments.baseline)
     if arguments.output:
         _write(arguments.output, {name: result.to_frame() for name, result in results.items()})
     if arguments.summary:
@@ -96,9 +98,10 @@ def _read(name: str, arguments: Namespace) -> Data:
 
 
 def _packaged(data_set: datasets.Dataset, arguments: Namespace) -> Data:
-    for name in ("positive", "features", "exclude", "categorical", "define", "weights", "groups"):
-        if getattr(arguments, name):
-            raise ValueError(f"--{name} applies to a file, not to the paper's data sets")
+    for name in (*inputs.column_options(arguments), *["positive"] * bool(arguments.positive)):
+        if name != "label":
+            option = name.replace("_", "-")
+            raise ValueError(f"--{option} applies to a file, not to the paper's data sets")
     if arguments.label and not any(map(os.path.isfile, arguments.data)):
         raise ValueError("--label applies to a file, and none was given")
     return Data(*data_set, frames.Columns(()))

@@ -3,11 +3,15 @@
 import contextlib
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 _CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_REPORTS = 10.0
+# JAX reports a load from its cache as a compilation too, but that is over sooner than this.
+_SECONDS_OF_COMPILING = 0.3
+_COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 
 
 def _printable(text: object) -> str:
@@ -36,7 +40,43 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(Text(_printable(name)), justify="right" if at else "left")
     for row in rows:
         table.add_row(*(Text(_printable(cell)) for cell in row))
-    Console(width=10_000).print(table)
+    # Writing by itself, rich would answer a closed pipe with exit status 1.
+    lines = Console(width=10_000).render_lines(table, pad=False)
+    print("\n".join("".join(piece.text for piece in line) for line in lines))
+
+
+@contextlib.contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """On a terminal, says once that the wait is for the compiler."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from jax import monitoring
+
+    said = threading.Event()
+    timers: list[threading.Timer] = []
+
+    def say() -> None:
+        said.set()
+        tell("compiling for data of this shape; a later run will be quicker")
+
+    def started(event: str, value: float, **_: str | int) -> None:
+        if event == _COMPILE_EVENT and not said.is_set():
+            timers.append(threading.Timer(_SECONDS_OF_COMPILING, say))
+            timers[-1].start()
+
+    def ended(event: str, duration_secs: float, **_: str | int) -> None:
+        while event == _COMPILE_EVENT and timers:
+            timers.pop().cancel()
+
+    monitoring.register_scalar_listener(started)
+    monitoring.register_event_duration_secs_listener(ended)
+    try:
+        yield
+    finally:
+        ended(_COMPILE_EVENT, 0)
+        monitoring.unregister_scalar_listener(started)
+        monitoring.unregister_event_duration_listener(ended)
 
 
 @contextlib.contextmanager

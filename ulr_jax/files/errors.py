@@ -21,7 +21,7 @@ def blaming(path: AnyPath) -> Iterator[None]:
     """Turns the errors of reading a file, or of using its contents, into a `FileError`."""
     try:
         yield
-    except FileError:
+    except (FileError, BrokenPipeError):
         raise
     except UnicodeError as error:
         raise FileError(

@@ -12,19 +12,31 @@ from ulr_jax.atomic import AnyPath
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SUFFIXES = {
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".xlsx": "excel",
-    ".xlsm": "excel",
-    ".libsvm": "libsvm",
-    ".svm": "libsvm",
-    ".svmlight": "libsvm",
-    ".mtx": "matrix-market",
+    "csv": (),
+    "tsv": (".tsv", ".tab"),
+    "excel": (".xlsx", ".xlsm"),
+    "parquet": (".parquet", ".pq"),
+    "stata": (".dta",),
+    "spss": (".sav", ".zsav"),
+    "spss-portable": (".por",),
+    "sas": (".sas7bdat",),
+    "sas-transport": (".xpt",),
+    "fits": (".fits", ".fit", ".fts"),
+    "votable": (".vot", ".votable", ".xml"),
+    "ecsv": (".ecsv",),
+    "arff": (".arff",),
+    "libsvm": (".libsvm", ".svm", ".svmlight"),
+    "matrix-market": (".mtx",),
 }
-TABLE_FORMATS = ("csv", "tsv", "parquet", "excel")
-_PACKAGES = {"parquet": "pyarrow", "excel": "openpyxl"}
+TABLE_FORMATS = tuple(name for name in _SUFFIXES if name not in ("libsvm", "matrix-market"))
+_WRITABLE = ("csv", "tsv", "excel", "parquet")
+# The package that a format needs, and the extra that installs it.
+_PACKAGES = {
+    "excel": ("openpyxl", "files"),
+    "parquet": ("pyarrow", "files"),
+    **dict.fromkeys(("spss", "spss-portable", "sas", "sas-transport"), ("pyreadstat", "stats")),
+    **dict.fromkeys(("fits", "votable", "ecsv"), ("astropy", "astro")),
+}
 
 
 def format_of(path: AnyPath) -> str:
@@ -33,16 +45,22 @@ def format_of(path: AnyPath) -> str:
     suffix = Path(name.stem).suffix if name.suffix in _OPENERS else name.suffix
     if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".zip"):
         raise ValueError(f"{suffix} files are not supported: use .xlsx or .csv")
-    return _SUFFIXES.get(suffix, "csv")
+    return next((format for format, known in _SUFFIXES.items() if suffix in known), "csv")
 
 
-def table_format(path: AnyPath, format: str | None = None) -> str:
+def table_format(path: AnyPath, format: str | None = None, *, writing: bool = False) -> str:
     """The format of a table, once the package that it needs is known to be installed."""
     format = format or format_of(path)
+    if writing and format not in _WRITABLE:
+        raise ValueError(f"a table is written as CSV, TSV, Parquet or Excel, not {format}")
     if format not in TABLE_FORMATS:
-        raise ValueError(f"a table must be CSV, TSV, Parquet or Excel, not {format}")
-    if format in _PACKAGES and importlib.util.find_spec(_PACKAGES[format]) is None:
-        raise ValueError(f"{format.title()} needs the files extra: pip install pyarrow openpyxl")
+        raise ValueError(
+            f"a table's format must be one of {', '.join(TABLE_FORMATS)}, not {format}"
+        )
+    if format in _PACKAGES:
+        package, extra = _PACKAGES[format]
+        if importlib.util.find_spec(package) is None:
+            raise ValueError(f"the {format} format needs the {extra} extra: pip install {package}")
     return format
 
 

@@ -19,37 +19,98 @@ def number_pattern(decimal: str) -> re.Pattern[str]:
     return re.compile(rf"([<>≤≥]=?\s*)?[-+−]?(?=[.,]?\d){whole}([{decimal}]\d*)?([eE][-+]?\d+)?")
 
 
-def split(lines: Sequence[str], separator: str) -> Rows:
-    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+def is_comment(text: str) -> bool:
+    return text.lstrip().startswith("#")
+
+
+def holds_data(row: Sequence[str]) -> bool:
+    """Whether a row is neither empty nor a comment."""
+    return any(map(str.strip, row)) and not is_comment(row[0])
+
+
+def split(lines: Sequence[str], separator: str) -> tuple[Rows, list[int]]:
+    """The rows, and the number of lines that have been used by the end of each."""
+    # A stray quote in a comment would swallow the rows after it.
+    lines = [x.replace('"', "") if is_comment(x) and x.count('"') % 2 else x for x in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    found = [(row, reader.line_num) for row in reader]
+    return [row for row, _ in found], [end for _, end in found]
 
 
 def find_separator(lines: Sequence[str]) -> str:
     """The one that gives the most rows the same number of cells. The comma loses ties."""
+    lines = [line for line in lines if line.strip() and not is_comment(line)] or lines
 
     def agreement(separator: str) -> int:
-        widths = Counter(len(row) for row in split(lines, separator) if len(row) > 1)
+        widths = Counter(len(row) for row in split(lines, separator)[0] if len(row) > 1)
         return max(widths.values(), default=0)
 
-    return max(_SEPARATORS, key=agreement)
+    best = max(_SEPARATORS, key=agreement)
+    quoted = bool(lines) and lines[0].startswith('"') and '" "' in lines[0]
+    if len(lines) < 2 or (best in lines[0] and not quoted):
+        return best
+    if not quoted and agreement(best):
+        return best
+    header, *body = split([line.strip() for line in lines], " ")[0]
+    if len(header) > 1 and (quoted or has_row_names(header, body)):
+        return " "  # As R's write.table has it.
+    if len(header) > 1 and all(len(row) == len(header) and _holds_number(row) for row in body):
+        raise ValueError(
+            "the cells seem to be separated by spaces. If so, use --separator ' ' (separator= in"
+            " Python); for a single column, use --separator ,"
+        )
+    return best
+
+
+def has_row_names(header: Sequence[str], body: Rows) -> bool:
+    """Whether the header is one name short, because R has begun each row with its own name."""
+    body = [row for row in body if any(row)]
+    if not body or any(len(row) != len(header) + 1 for row in body) or not header[-1]:
+        return False
+    names = [row[0] for row in body]
+    measured = any(_LOOKS_NUMERIC.fullmatch(name) and not name.isdecimal() for name in names)
+    return len(set(names)) == len(names) and any(row[-1] for row in body) and not measured
+
+
+def _holds_number(row: Sequence[str]) -> bool:
+    return any(_LOOKS_NUMERIC.fullmatch(cell.strip()) for cell in row)
 
 
 def find_header(rows: Rows) -> int:
     """The position of the header: the fullest row above the first row of data."""
+    uncommented = [row if holds_data(row) else [] for row in rows]
+    # NumPy's savetxt writes the header itself as a comment.
+    first = next((at for at, row in enumerate(uncommented) if row), None)
+    if first is None:
+        return _find_header(rows)
+    if _holds_number(rows[first]):
+        for at in range(first - 1, -1, -1):
+            is_rule = not any(map(str.isalnum, "".join(rows[at])))
+            if not is_rule:
+                if len(rows[at]) == len(rows[first]) and not _holds_number(rows[at]):
+                    return at
+                break
+    return _find_header(uncommented)
+
+
+def _find_header(rows: Rows) -> int:
     filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
     widest = max(map(len, filled), default=0)
     if not widest:
         raise ValueError("the file is empty")
     wide = [at for at, cells in enumerate(filled) if 2 * len(cells) > widest]
-    numeric = (at for at in wide if any(map(_LOOKS_NUMERIC.fullmatch, filled[at])))
+    numeric = (at for at in wide if _holds_number(filled[at]))
     data = next(numeric, len(rows))
     if data == wide[0]:
         # Notes such as "Version, 3" are as wide as a narrow table, but a blank row ends them.
         for at in wide[:20]:
-            if at and not filled[at - 1] and not any(map(_LOOKS_NUMERIC.fullmatch, filled[at])):
+            if at and not filled[at - 1] and not _holds_number(filled[at]):
                 return at
         raise ValueError(
-            f"row {data + 1} holds numbers, and no row above it names the columns. Add a header,"
-            " or give its row number as the header option"
+            f"row {data + 1} holds numbers, and no row above it names the columns. Name its"
+            f" {len(rows[data])} columns with --names A,B,..., or call them column1, column2,"
+            " ... with --no-header (names= or header=False in Python). If those numbers are the"
+            f" names, use --header {data + 1}"
         )
     fullest = max(len(filled[at]) for at in wide if at < data)
     candidates = [at for at in wide if at < data and len(filled[at]) == fullest]

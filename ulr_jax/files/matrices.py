@@ -1,5 +1,6 @@
 """LIBSVM and Matrix Market files."""
 
+import re
 from collections.abc import Iterator
 from io import BytesIO
 from typing import IO, Any, NamedTuple
@@ -8,11 +9,17 @@ import numpy as np
 
 from ulr_jax.atomic import AnyPath
 from ulr_jax.files.errors import blaming
-from ulr_jax.files.formats import opener
+from ulr_jax.files.lines import open_bytes
 
 # A few bytes can claim any size, and a fit holds several numbers for each row and column.
 MAX_FEATURES = 2**26
 MAX_ROWS = 2**28
+_PREAMBLE = re.compile(rb"(?:[ \t\r]*+(?:%.*+)?\n)*+.*+\n?")
+_VALUES = {
+    "pattern": [],
+    "integer": [rb"[-+]?\d++(?:\.0*+)?"],
+    "real": [rb"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eEdD][-+]?\d++)?|(?i:nan|inf(?:inity)?))"],
+}
 
 
 class Libsvm(NamedTuple):
@@ -51,7 +58,7 @@ def read_libsvm(path: AnyPath, *, base: int | None = None, width: int | None = N
     """
     from sklearn.datasets import load_svmlight_file
 
-    with blaming(path), (opener(path) or open)(path, "rb") as stream:
+    with blaming(path), open_bytes(path) as stream:
         if base not in (None, 0, 1):
             raise ValueError(f"base must be 0 or 1, got {base!r}")
         lines = _CountedLines(stream)
@@ -86,19 +93,42 @@ def read_matrix_market(path: AnyPath) -> Any:
     """
     from scipy import io, sparse
 
-    with blaming(path), (opener(path) or open)(path, "rb") as stream:
+    with blaming(path), open_bytes(path) as stream:
         # Given an open file, SciPy's reader can abort the process when it seeks back.
         content = stream.read()
-        rows, columns, entries, _, field, _ = io.mminfo(BytesIO(content))
+        rows, columns, entries, storage, field, _ = io.mminfo(BytesIO(content))
         _check_size(rows, columns)
         if field == "complex":
             raise ValueError("the entries are complex; features must be real")
         if entries > 2 * len(content):
             raise ValueError(f"truncated: the header claims {entries:,} entries")
-        X = io.mmread(BytesIO(content), spmatrix=True)
+        X = io.mmread(BytesIO(_checked_entries(content, storage, field)), spmatrix=True)
         X = X.tocsr() if sparse.issparse(X) else X
         _check_finite(X, 1)
         return X
+
+
+def _checked_entries(content: bytes, storage: str, field: str) -> bytes:
+    """The file with its numbers spelled as SciPy reads them: without Fortran's D, or a plus sign.
+
+    SciPy stops at the first character that it does not expect, and so reads `1,5` as 1.
+    """
+    start = preamble.end() if (preamble := _PREAMBLE.match(content)) else 0
+    indices = [rb"\+?\d++"] * 2 if storage == "coordinate" else []
+    value = _VALUES.get(field.removeprefix("unsigned-"), _VALUES["real"])
+    entry = rb"[ \t]++".join(indices + value)
+    body = content[start:] + b"\n"
+    good = re.match(rb"(?:[ \t]*+(?:" + entry + rb")?[ \t\r]*+\n)*+", body)
+    if good and (end := good.end()) < len(body):
+        number = content.count(b"\n", 0, start + end) + 1
+        line = body[end : end + 60].split(b"\n")[0].decode(errors="replace").strip()
+        parts = ["a row", "a column"] * bool(indices) + [f"one {field} number"] * bool(value)
+        raise ValueError(
+            f"line {number}: {line!r} should hold only {', '.join(parts)}. Numbers take a decimal"
+            " point, and no thousands marks"
+        )
+    # A plus sign changes nothing, in an exponent either.
+    return content[:start] + body.translate(bytes.maketrans(b"dD", b"ee"), b"+")
 
 
 def _check_size(rows: int, columns: int) -> None:

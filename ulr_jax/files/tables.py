@@ -1,25 +1,45 @@
-"""CSV, TSV, Excel and Parquet files as data frames."""
+"""Files of tables as data frames. CSV, TSV and Excel are laid out by people, and read here."""
 
-import codecs
-import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ulr_jax.atomic import AnyPath
 from ulr_jax.files import layout
 from ulr_jax.files.errors import blaming
-from ulr_jax.files.formats import opener, table_format
-from ulr_jax.frames.cells import fold
+from ulr_jax.files.formats import table_format
+from ulr_jax.files.lines import MAX_LINE_BYTES, open_text
+from ulr_jax.files.margins import refuse_margins
+from ulr_jax.files.typed import DEFAULT_ENCODING, read_typed
+from ulr_jax.frames.cells import fold, listed
 
 # Not pandas' list, which has "None": that is often a category.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
+MAX_COLUMNS = 2**20
+_MAX_COMMENTS = 100_000
 _LIBSVM_LINE = re.compile(r"[-+]?\d+(\.\d+)?( \d+:\S+)+\s*$")
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+
+
+class _Stated(NamedTuple):
+    """The options of `read_table` that text and workbooks share."""
+
+    decimal: str | None
+    header: int | None
+    names: Sequence[str] | None
+    skip_rows: Collection[int]
+    text: Collection[str]
+
+
+class _Header(NamedTuple):
+    """The columns' names, and the number of the last row above the data."""
+
+    names: list[str]
+    row: int
 
 
 def read_table(
@@ -29,22 +49,29 @@ def read_table(
     separator: str | None = None,
     decimal: str | None = None,
     header: int | None = None,
-    encoding: str = "utf-8-sig",
+    names: Sequence[str] | None = None,
+    skip_rows: Collection[int] = (),
+    encoding: str = DEFAULT_ENCODING,
     sheet: str | None = None,
     text: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Reads a table, passing over titles, empty rows and empty columns.
+    """Reads a table, passing over titles, comments above the header, and empty rows and columns.
 
     The index holds each row's number as a spreadsheet shows it, so that errors can name it.
 
     Args:
-        path: The file. CSV and TSV may be compressed as .gz, .bz2 or .xz.
-        format: "csv", "tsv", "excel" or "parquet"; by default from the name.
+        path: The file. Text may be compressed as .gz, .bz2 or .xz.
+        format: "csv", "tsv", "excel", "parquet", "stata", "spss", "spss-portable", "sas",
+            "sas-transport", "fits", "votable", "ecsv" or "arff"; by default from the name.
         separator: One character; by default a comma, semicolon, tab or bar, as the rows show.
         decimal: "." or ","; by default as the cells show.
         header: The number of the row that names the columns, from 1; by default it is found.
+            With False there is none, and the columns are column1, column2, ...
+        names: The columns' names, for a file without a header, or in place of those of `header`.
+        skip_rows: The numbers of rows below the header to pass over, such as one of units.
         encoding: Of a text file.
-        sheet: Of a workbook; needed if several hold a table.
+        sheet: Of a workbook, or a table's name or number in FITS or VOTable; needed if there are
+            several.
         text: Columns to leave as they are written, such as identifiers with leading zeros.
 
     Raises:
@@ -54,57 +81,52 @@ def read_table(
         format = table_format(path, format)
         if decimal not in (None, ".", ","):
             raise ValueError(f"the decimal mark must be '.' or ',', got {decimal!r}")
-        if format == "parquet":
-            table = _read_parquet(path)
-        elif format == "excel":
-            table = _read_excel(path, sheet, header, decimal, text)
+        stated = _Stated(decimal, header, names, listed(skip_rows), text)
+        if format == "excel":
+            table = _read_excel(path, sheet, stated)
+        elif format in ("csv", "tsv"):
+            table = _read_delimited(path, separator, encoding, stated)
+        elif names is not None or header is False:
+            raise ValueError(f"a {format} file names its own columns")
         else:
-            table = _read_delimited(path, separator, decimal, header, encoding, text)
+            table = read_typed(path, format, encoding, sheet)
+            table = table[~table.index.isin(stated.skip_rows)] if stated.skip_rows else table
         if table.empty:
             raise ValueError("there are no rows below the header")
         return table
 
 
-def _read_parquet(path: AnyPath) -> pd.DataFrame:
-    with open(path, "rb") as stream:  # Given a name, pandas would also fetch URLs.
-        table = pd.read_parquet(stream)
-    table = table.reset_index(drop=not any(table.index.names)).rename(columns=str)
-    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))
-
-
 def _read_delimited(
-    path: AnyPath,
-    separator: str | None,
-    decimal: str | None,
-    header: int | None,
-    encoding: str,
-    text: Collection[str],
+    path: AnyPath, separator: str | None, encoding: str, stated: _Stated
 ) -> pd.DataFrame:
-    try:
-        codecs.lookup(encoding)
-    except LookupError as error:
-        raise ValueError(str(error)) from None
     if separator is not None and len(separator) != 1:
         raise ValueError(f"the separator must be one character, got {separator!r}")
-    with (opener(path) or open)(path, "rt", encoding=encoding) as stream, warnings.catch_warnings():
-        lines = list(itertools.islice(stream, layout.SAMPLE_ROWS + max(header or 0, 0)))
+    with open_text(path, encoding) as stream, warnings.catch_warnings():
+        lines = _first_lines(stream, layout.SAMPLE_ROWS + max(stated.header or 0, 0))
         if any("\0" in line for line in lines):
             raise ValueError("holds NUL characters. If it is UTF-16, set the encoding option")
         if lines and _LIBSVM_LINE.match(lines[0]):
             raise ValueError("looks like LIBSVM: name it .libsvm, or set the format option")
+        if any(len(x) > MAX_COLUMNS < max(map(x.count, separator or ",;|\t ")) for x in lines):
+            raise ValueError(f"a row has more than the limit of {MAX_COLUMNS:,} cells")
         separator = separator or layout.find_separator(lines)
-        rows = layout.split(lines, separator)
-        at = _header_position(rows, header)
-        decimal = decimal or layout.find_decimal(rows[at + 1 :], at + 2, separator)
-        verbatim = _positions(rows[at], text)
-        stream.seek(0)
+        rows, ends = layout.split(lines, separator)
+        header = _find_header(rows, stated)
+        below = _without_skipped(rows, header, stated)
+        if header.row and stated.names is None and layout.has_row_names(header.names, below):
+            header.names.insert(0, "")
+        decimal = stated.decimal or layout.find_decimal(below, header.row + 1, separator)
+        verbatim = _positions(header.names, stated.text)
+        # Blank lines stand for those above, so that pandas' errors still number the rest rightly.
+        start = "\n" * header.row + "".join(lines[ends[header.row - 1] if header.row else 0 :])
+        skipped = {*range(header.row), *(number - 1 for number in stated.skip_rows)}
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `frames` names the odd cell.
         try:
             body = pd.read_csv(
-                _NulCheck(stream),
+                _Remainder(start, stream),
                 sep=separator,
-                names=range(max(map(len, rows[at:]))),
-                skiprows=at + 1,
+                names=range(max(map(len, [header.names, *below]))),
+                skiprows=skipped,
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 decimal=decimal if decimal != separator else ".",
@@ -114,28 +136,44 @@ def _read_delimited(
             )
         except pd.errors.ParserError as error:
             raise ValueError(str(error).rpartition("C error: ")[2]) from None
-    return _tidy(body, rows[at], at + 2, decimal, verbatim)
+    numbers = np.arange(len(body) + len(skipped))
+    numbers = numbers[~np.isin(numbers, list(skipped))][: len(body)] + 1
+    return _tidy(body.set_axis(numbers), header, decimal, verbatim)
 
 
-class _NulCheck:
-    """pandas ends a cell at a NUL, and so would read a damaged number as a shorter one."""
+def _first_lines(stream: IO[str], count: int) -> list[str]:
+    """Lines to find the layout from: `count` besides comments, or fewer if they are long."""
+    lines: list[str] = []
+    size = others = 0
+    for line in stream:
+        lines.append(line)
+        size, others = size + len(line), others + (not layout.is_comment(line))
+        if others >= count or size > 2 * MAX_LINE_BYTES or len(lines) - others >= _MAX_COMMENTS:
+            break
+    return lines
 
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
 
-    def __iter__(self) -> Any:
-        return iter(self._stream)
+class _Remainder:
+    """Text that has been read already, and then the rest of its stream.
+
+    pandas ends a cell at a NUL, and so would read a damaged number as a shorter one.
+    """
+
+    def __init__(self, start: str, stream: IO[str]) -> None:
+        self._start, self._stream = start, stream
+
+    def __iter__(self) -> Iterator[str]:
+        """pandas asks that a file have this, but only calls `read`."""
+        return iter(self.read().splitlines(keepends=True))
 
     def read(self, size: int = -1) -> str:
-        block = self._stream.read(size)
+        block, self._start = self._start + self._stream.read(size), ""
         if "\0" in block:
             raise ValueError("the file is damaged: it holds NUL characters")
         return block
 
 
-def _read_excel(
-    path: AnyPath, sheet: str | None, header: int | None, decimal: str | None, text: Collection[str]
-) -> pd.DataFrame:
+def _read_excel(path: AnyPath, sheet: str | None, stated: _Stated) -> pd.DataFrame:
     with open(path, "rb") as stream, warnings.catch_warnings(action="ignore"):
         try:
             sheets = pd.read_excel(
@@ -150,22 +188,38 @@ def _read_excel(
             raise ValueError(f"sheets {list(tables)} each hold a table: set the sheet option")
         sheets = next(iter(tables.values()), pd.DataFrame())
     cells = sheets.fillna("#ERROR")  # pandas gives NaN for #DIV/0! and the like, "" for no value.
-    sample = cells.head(layout.SAMPLE_ROWS + max(header or 0, 0)).to_numpy().tolist()
-    at = _header_position([list(map(str, row)) for row in sample], header)
-    typed = [[cell for cell in row if isinstance(cell, str)] for row in sample[at + 1 :]]
-    decimal = decimal or layout.find_decimal(typed, at + 2, "")
-    names = list(map(str, sample[at]))
-    body = cells.iloc[at + 1 :]
+    sample = cells.head(layout.SAMPLE_ROWS + max(stated.header or 0, 0)).to_numpy().tolist()
+    header = _find_header([list(map(str, row)) for row in sample], stated)
+    typed = [[cell for cell in row if isinstance(cell, str)] for row in sample]
+    below = _without_skipped(typed, header, stated)
+    decimal = stated.decimal or layout.find_decimal(below, header.row + 1, "")
+    body = cells.set_axis(cells.index + 1).iloc[header.row :]
+    body = body[~body.index.isin(stated.skip_rows)]
     body = body.mask(body.isin(MISSING)).infer_objects()
-    return _tidy(body, names, at + 2, decimal, _positions(names, text))
+    return _tidy(body, header, decimal, _positions(header.names, stated.text))
 
 
-def _header_position(rows: layout.Rows, header: int | None) -> int:
-    if header is None:
-        return layout.find_header(rows)
-    if not 1 <= header <= len(rows):
-        raise ValueError(f"the header cannot be row {header}: rows run from 1 to {len(rows)}")
-    return header - 1
+def _find_header(rows: layout.Rows, stated: _Stated) -> _Header:
+    if stated.header is False or (stated.header is None and stated.names is not None):
+        row = next((at for at, cells in enumerate(rows) if layout.holds_data(cells)), None)
+        if row is None:
+            raise ValueError("the file is empty")
+        found = [f"column{at}" for at in range(1, len(rows[row]) + 1)]
+    else:
+        row = layout.find_header(rows) + 1 if stated.header is None else stated.header
+        if not 1 <= row <= len(rows):
+            raise ValueError(f"the header cannot be row {row}: rows run from 1 to {len(rows)}")
+        found = list(rows[row - 1])
+    names = found if stated.names is None else listed(stated.names)
+    if len(names) != len(found):
+        raise ValueError(f"there are {len(found)} columns, but {len(names)} names were given")
+    return _Header(names, row)
+
+
+def _without_skipped(rows: layout.Rows, header: _Header, stated: _Stated) -> layout.Rows:
+    """The rows below the header. Skipped ones are emptied, so that the others keep their places."""
+    below = enumerate(rows[header.row :], header.row + 1)
+    return [[] if number in stated.skip_rows else row for number, row in below]
 
 
 def _positions(names: Sequence[str], wanted: Collection[str]) -> list[int]:
@@ -173,34 +227,30 @@ def _positions(names: Sequence[str], wanted: Collection[str]) -> list[int]:
     return [at for at, name in enumerate(names) if fold(name) in folded]
 
 
-def _tidy(
-    body: pd.DataFrame, header: Sequence[str], first_row: int, decimal: str, verbatim: list[int]
-) -> pd.DataFrame:
-    """Names and numbers the cells below a header, and drops what is empty."""
-    body = body.set_axis(pd.RangeIndex(first_row, first_row + len(body), name="row"))
+def _tidy(body: pd.DataFrame, header: _Header, decimal: str, verbatim: list[int]) -> pd.DataFrame:
+    """Names the cells below a header, drops what is empty, and refuses what is no observation."""
+    body = body.rename_axis("row")
     for at in body.select_dtypes(["object", "string"]):
         if at not in verbatim:
             body[at] = _plain_spelling(body[at], decimal)
     filled = body.notna()
     rows = filled.any(axis=1)
     body = body if rows.all() else body[rows]
+    if not body.empty:
+        refuse_margins(body)
 
-    names = {at: " ".join(name.split()) for at, name in enumerate(header) if name.strip()}
+    names = {at: " ".join(name.split()) for at, name in enumerate(header.names) if name.strip()}
     for at in body:
         # pandas and R write their row labels as a first column without a name.
         if at not in names and at > 0 and filled[at].any():
             raise ValueError(
                 f"row {filled[at].idxmax()} has a value in column {at + 1}, which has no name in"
-                f" the header (row {first_row - 1})"
+                f" the header (row {header.row})"
             )
     body = body[list(names)].set_axis(list(names.values()), axis=1)
     if body.columns.has_duplicates:
         twice = body.columns[body.columns.duplicated()][0]
-        raise ValueError(f"the header (row {first_row - 1}) names two columns {twice!r}")
-    if not body.empty:
-        first = body.iloc[:, 0]
-        if _TOTAL.fullmatch(str(first.iloc[-1])) and (first == first.iloc[-1]).sum() == 1:
-            raise ValueError(f"row {body.index[-1]} is a total, not an observation: remove it")
+        raise ValueError(f"the header (row {header.row}) names two columns {twice!r}")
     return body
 
 

@@ -3,20 +3,39 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-LIMIT = re.compile(rf"^\s*([<>≤≥])=?\s*({_NUMBER})\s*$")
-PLUS_MINUS = re.compile(rf"^\s*({_NUMBER})\s*(?:±|\+/-)\s*({_NUMBER})\s*$")
+NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+PLUS_MINUS = re.compile(rf"^\s*({NUMBER})\s*(?:±|\+/-)\s*({NUMBER})\s*$")
+_KEYWORDS = {"flag": "flags", "limit": "limits"}
+
+
+def option(name: str, value: str | None = None) -> str:
+    """An option in a message, ready to paste into a shell, with its Python keyword."""
+    quoted = "" if value is None else " '" + value.replace("'", "'\\''") + "'"
+    return f"--{name}{quoted} ({_KEYWORDS.get(name, name.replace('-', '_'))}= in Python)"
+
+
+DROP_INCOMPLETE = "drop such rows with --drop-incomplete (in Python, see frames.training_data)"
+
+
+def listed(items: Any) -> list[Any]:
+    """One name or number, or several, as a list."""
+    return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
 
 
 def fold(text: Any) -> str:
     """Text without the differences of case and spacing that people do not mean."""
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().replace("_", " ").split())
+
+
+def words(text: str) -> list[str]:
+    """The folded words of `no_disease`, `No-disease` or `NoDisease`."""
+    return re.findall(r"\w+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)))
 
 
 def find(frame: pd.DataFrame, name: str) -> str:
@@ -74,44 +93,59 @@ def _to_float(cells: pd.Series) -> np.ndarray:
 
 def _meaning(level: str) -> str | float:
     """What is left of a category without its spelling: `Yes` is `yes`, and `01` is `1.0`."""
-    return float(level) if re.fullmatch(_NUMBER, level) else fold(level)
+    return float(level) if re.fullmatch(NUMBER, level) else fold(level)
 
 
 def numbers(column: pd.Series, *, infinite: bool = False, parsed: Any = False) -> np.ndarray:
     """Float64 values, NaN where empty. Text is refused, except in cells `parsed` elsewhere."""
     values = loose_numbers(column)
     if not is_numeric(column):
-        refuse(column, np.isnan(values) & column.notna() & ~np.asarray(parsed), "is not a number")
+        refuse_text(column, np.isnan(values) & column.notna() & ~np.asarray(parsed))
     if not infinite:
         refuse(column, np.isinf(values), "is not finite")
     return values
+
+
+def refuse_text(column: pd.Series, bad: Any, remedies: str = "correct it") -> None:
+    """Refuses text among numbers, which is often a code for a missing value."""
+    if (bad := np.asarray(bad)).any():
+        declare = option("missing", spelling(column.iloc[bad.argmax()])[:60])
+        refuse(column, bad, f"is not a number: {remedies}. If it means missing, use {declare}")
 
 
 def matching(column: pd.Series, pattern: re.Pattern[str]) -> np.ndarray:
     """Which cells hold text of this form."""
     if is_numeric(column):
         return np.zeros(len(column), bool)
-    return on_distinct(column, lambda cells: [bool(pattern.match(str(c))) for c in cells], False)
+    found = on_distinct(column, lambda cells: [bool(pattern.match(str(c))) for c in cells], False)
+    return found.astype(bool)
 
 
-def _groups(column: pd.Series, pattern: re.Pattern[str]) -> tuple[np.ndarray, pd.DataFrame]:
-    found = matching(column, pattern).astype(bool)
+def groups(column: pd.Series, pattern: re.Pattern[str]) -> tuple[np.ndarray, pd.DataFrame]:
+    """Which cells hold text of this form, and the pattern's groups in those."""
+    found = matching(column, pattern)
     return found, column[found].astype(str).astype(object).str.extract(pattern)
 
 
-def limits(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """The ends of cells such as `<0.5`, `>9` and `3`. An empty cell could be anything."""
-    found, parts = _groups(column, LIMIT)
-    values = numbers(column, parsed=found)
-    low, high = (np.where(np.isnan(values), end, values) for end in (-np.inf, np.inf))
-    below, limit = parts[0].isin(["<", "≤"]), _to_float(parts[1])
-    low[found], high[found] = np.where(below, -np.inf, limit), np.where(below, limit, np.inf)
-    return low, high
+def among(column: pd.Series, codes: Iterable[str]) -> np.ndarray:
+    """Which cells hold one of these codes, however they are spelled. True is 1."""
+
+    def key(text: str) -> str | float:
+        return {"true": 1.0, "false": 0.0}.get(text.lower(), _meaning(text))
+
+    wanted = set(map(key, codes))
+    if column.dtype.kind in "iuf":
+        # In the column's own precision, as -99.9 is another number in float32.
+        precision = np.float32 if column.dtype.kind == "f" and column.dtype.itemsize == 4 else float
+        values = np.array([code for code in wanted if isinstance(code, float)], precision)
+        return np.isin(loose_numbers(column), values)
+    found = on_distinct(column, lambda cells: [key(spelling(c)) in wanted for c in cells], False)
+    return found.astype(bool)
 
 
 def plus_minus(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The values and sds of cells such as `1.5 ± 0.2`."""
-    found, parts = _groups(column, PLUS_MINUS)
+    found, parts = groups(column, PLUS_MINUS)
     refuse(column, ~found & column.notna(), "is not of the form 1.5 ± 0.2, as others are")
     values, sds = np.full(len(column), np.nan), np.zeros(len(column))
     values[found], sds[found] = _to_float(parts[0]), _to_float(parts[1])
@@ -126,6 +160,11 @@ def spelling(cell: Any) -> str:
     return unicodedata.normalize("NFC", " ".join(str(cell).split()))
 
 
+def case_matters(level: str) -> bool:
+    """In short codes, such as the genotypes AA and Aa, case may be the very point."""
+    return len(level) <= 2 and level.isalpha() and fold(level) != "no"
+
+
 def find_levels(column: pd.Series, exact: bool = False) -> list[str]:
     """A column's categories, in order. Unless `exact`, `Yes` and `yes` are one."""
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -135,11 +174,10 @@ def find_levels(column: pd.Series, exact: bool = False) -> list[str]:
     levels: dict[str | float, str] = {}
     for level in commonest_first:
         kept = levels.setdefault(level if exact else _meaning(level), level)
-        # In short codes, such as the genotypes AA and Aa, case may be the very point.
-        if kept != level and len(level) <= 2 and level.isalpha() and fold(level) != "no":
+        if kept != level and case_matters(level):
             cause = f"differs from {kept!r} only in case: respell it, or declare it categorical"
             refuse(column, column.map(spelling) == level, cause)
-    if all(re.fullmatch(_NUMBER, level) for level in levels.values()):
+    if all(re.fullmatch(NUMBER, level) for level in levels.values()):
         return sorted(levels.values(), key=float)
     return sorted(levels.values(), key=lambda level: (fold(level), level))
 
@@ -154,6 +192,16 @@ def level_codes(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
     def code(text: str) -> int:
         return exact.get(text, loose.get(_meaning(text), -1))
 
+    refuse(column, column.isna(), f"names no category: fill it, or {DROP_INCOMPLETE}")
     codes = on_distinct(column, lambda cells: [code(spelling(cell)) for cell in cells], -1)
     refuse(column, codes < 0, f"is not one of {listing(levels)}")
     return codes.astype(int)
+
+
+def level_position(name: str, levels: Sequence[str], wanted: object, noun: str) -> int:
+    """Where a level that an option names stands among those of the column `name`."""
+    try:
+        return int(level_codes(pd.Series([wanted]), levels)[0])
+    except ValueError:
+        found = listing(levels)
+        raise ValueError(f"column {name!r} has no {noun} {wanted!r}, only {found}") from None

@@ -1,0 +1,90 @@
+"""The options that say which columns belong together, as `Feature`s."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ulr_jax.frames import cells
+from ulr_jax.frames.features import Feature
+
+# How many columns each option names. The others take any number.
+_COUNTS = {"sd": 1, "errors": 2, "interval": 2, "limit": 1}
+_NEW_NAMES = ("interval", "replicates")
+
+
+def declared_features(
+    frame: pd.DataFrame, stated: Mapping[str, Mapping[str, Any] | None]
+) -> dict[str, Feature]:
+    """The features by name, given each option's entries. A flag and a limit can share one."""
+    declared: dict[str, Feature] = {}
+    for option, entries in stated.items():
+        for feature in _features(frame, option, entries or {}):
+            earlier = declared.get(feature.name)
+            if earlier and option == "limit" and earlier.flag and earlier.limit is None:
+                feature = dataclasses.replace(earlier, limit=feature.limit)
+            elif earlier:
+                raise ValueError(f"{feature.name!r} is given two kinds of uncertainty")
+            declared[feature.name] = feature
+    return declared
+
+
+def _features(frame: pd.DataFrame, option: str, entries: Mapping[str, Any]) -> Iterator[Feature]:
+    for pattern, given in entries.items():
+        given = cells.listed(given)
+        count = _COUNTS.get(option, max(len(given), 1))
+        if len(given) != count:
+            raise ValueError(
+                f"the {option} of {pattern!r} must name {count} column(s), got"
+                f" {cells.listing(given)}"
+            )
+        for name, *sources in _expand(frame, [str(pattern), *given], option not in _NEW_NAMES):
+            yield _feature(frame, option, name, sources)
+
+
+def _feature(frame: pd.DataFrame, option: str, name: str, sources: list[Any]) -> Feature:
+    if option in _NEW_NAMES:
+        return Feature(name, option, tuple(cells.find(frame, str(each)) for each in sources))
+    name = cells.find(frame, name)
+    if option == "flag":
+        flag, below = cells.find(frame, str(sources[0])), tuple(map(cells.spelling, sources[1:]))
+        if below and not cells.among(frame[flag], below).any() and frame[flag].nunique() > 1:
+            raise ValueError(f"column {flag!r} never holds {cells.listing(below)}")
+        return Feature(name, "limits", (name,), flag=flag, below=below)
+    found = [column_or_number(frame, source) for source in sources]
+    if option == "limit":
+        return Feature(name, "limits", (name,), limit=found[0])
+    if any(isinstance(error, float) and error < 0 for error in found):
+        raise ValueError(f"an error must be finite and not negative, got {cells.listing(sources)}")
+    return Feature(name, option, (name, *found))
+
+
+def _expand(frame: pd.DataFrame, parts: list[Any], has_value: bool) -> list[list[Any]]:
+    """`parts` with `{}` replaced by each name that gives columns of the frame."""
+    if "{}" not in parts[0]:
+        return [parts]
+    needed = [part for part in parts[0 if has_value else 1 :] if "{}" in str(part)]
+    present, found = set(map(cells.fold, frame.columns)), []
+    for column in frame.columns if needed else ():
+        form = re.escape(needed[0]).replace(r"\{\}", "(.+)").replace("_", "[_ ]")
+        match = re.fullmatch(form, column, re.IGNORECASE)
+        if match and all(cells.fold(part.replace("{}", match[1])) in present for part in needed):
+            found.append([p.replace("{}", match[1]) if isinstance(p, str) else p for p in parts])
+    if not found:
+        raise ValueError(f"no columns fit the patterns {cells.listing(parts)}")
+    return found
+
+
+def column_or_number(frame: pd.DataFrame, source: str | float) -> str | float:
+    """A column's name as the frame spells it, or a finite number, which may be given as text."""
+    if isinstance(source, str) and source in frame:
+        return source
+    number = pd.to_numeric(source, errors="coerce")
+    if isinstance(source, str) and np.isnan(number):
+        return cells.find(frame, source)
+    if not np.isfinite(number):
+        raise ValueError(f"expected a column's name or a finite number, got {source}")
+    return float(number)

@@ -1,0 +1,137 @@
+"""One feature: which columns it comes from, and how their cells become numbers."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+from ulr_jax.frames import cells, censoring
+from ulr_jax.frames.observations import Observations
+
+# For each kind of feature, the container that it goes into and its number of sources.
+KINDS = {
+    "exact": ("plain", 1),
+    "category": ("plain", 1),
+    "incomplete": ("gaussian", 1),
+    "sd": ("gaussian", 2),
+    "plus-minus": ("gaussian", 1),
+    "errors": ("asymmetric", 3),
+    "interval": ("interval", 2),
+    "limits": ("interval", 1),
+    "replicates": ("replicates", None),
+}
+_ALLOW_MISSING = f"fit with {cells.option('allow-missing')}, or {cells.DROP_INCOMPLETE}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    """One feature, or the indicators of one categorical column.
+
+    Attributes:
+        name: What results call it.
+        kind: "exact", "incomplete" (exact, with gaps), "category", "sd", "errors", "plus-minus",
+            "interval", "limits" or "replicates".
+        sources: The columns that it is read from. An error may be a number instead.
+        levels: A category's values. The first is the reference, and has no indicator.
+        limit: For "limits", the limit of cells such as `ND`: a column or a number.
+        flag: For "limits", the column that marks which values are limits.
+        below: The flag's own codes for a value below the limit.
+    """
+
+    name: str
+    kind: str
+    sources: tuple[str | float, ...]
+    levels: tuple[str, ...] = ()
+    limit: str | float | None = None
+    flag: str | None = None
+    below: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        if self.kind == "category":
+            return [f"{self.name}={level}" for level in self.levels[1:]]
+        return [self.name]
+
+    @property
+    def container(self) -> str:
+        return KINDS[self.kind][0]
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column that it reads."""
+        return [name for name in (*self.sources, self.limit, self.flag) if isinstance(name, str)]
+
+    @property
+    def value_columns(self) -> list[str]:
+        """The columns that hold its values, as against their errors, limits or flags."""
+        return self.columns if self.kind in ("interval", "replicates") else self.columns[:1]
+
+
+def read(
+    feature: Feature, table: Observations, allow_missing: bool
+) -> dict[str, tuple[np.ndarray, ...]]:
+    """For each of the feature's names, the checked arrays that its container takes."""
+    if feature.kind == "category":
+        codes = cells.level_codes(table.single(feature.sources[0]), feature.levels)
+        return {name: (codes == at,) for at, name in enumerate(feature.names, 1)}
+    return {feature.name: _numbers(feature, table, allow_missing)}
+
+
+def _numbers(feature: Feature, table: Observations, allow_missing: bool) -> tuple[np.ndarray, ...]:
+    if feature.kind == "replicates":
+        return (table.readings(feature.sources),)
+    first, *others = map(table.single, feature.sources)
+    if feature.kind == "limits":
+        flags, limit = (
+            None if s is None else table.single(s) for s in (feature.flag, feature.limit)
+        )
+        return censoring.ends(first, flags, feature.below, limit)
+    if feature.kind == "plus-minus":
+        return cells.plus_minus(first)
+    if feature.kind == "interval":
+        low, high = (cells.numbers(end, infinite=True) for end in (first, *others))
+        cells.refuse(first, low > high, f"is above its high end, in {others[0].name!r}")
+        return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+    if others:
+        cause = "is a detection limit, which a column with error bars cannot hold: empty the cell"
+        cells.refuse(first, censoring.marks_limit(first), cause)
+        return _with_error_bars(cells.numbers(first), others, allow_missing)
+    remedy = cells.option("limit", f"{feature.name}=LIMIT")
+    cause = "is a detection limit, but the model was fitted to a column that had none"
+    cells.refuse(first, censoring.marks_limit(first), f"{cause}: fit again with {remedy}")
+    values = cells.numbers(first)
+    if feature.kind == "incomplete":
+        return values, np.zeros(len(values))
+    cells.refuse(first, np.isnan(values), f"is in an exact column: fill it, {_ALLOW_MISSING}")
+    return (values,)
+
+
+def _with_error_bars(
+    values: np.ndarray, columns: list[pd.Series], allow_missing: bool
+) -> tuple[np.ndarray, ...]:
+    bars = [cells.numbers(column) for column in columns]
+    if len(bars) == 2 and not (bars[0] > 0).any():
+        bars[0] = abs(bars[0])  # Written as −0.2.
+    if allow_missing:
+        values = np.where(np.isnan(bars).any(axis=0), np.nan, values)
+    read = ~np.isnan(values)
+    negative = "is negative, which an error cannot be"
+    negative += ". Name the lower error first, then the upper" if len(bars) == 2 else ""
+    for column, bar in zip(columns, bars, strict=True):
+        cells.refuse(column, read & (bar < 0), negative)
+        cause = f"leaves a reading without its error: fill it, {_ALLOW_MISSING}"
+        cells.refuse(column, read & np.isnan(bar), cause)
+    return values, *(np.where(read, bar, 0.0) for bar in bars)
+
+
+def incomplete(feature: Feature, table: Observations, allow_missing: bool) -> np.ndarray:
+    """The rows in which the feature is missing, unless the fit is to allow for that."""
+    if allow_missing and feature.kind != "category":
+        return np.zeros(len(table.frame), bool)
+    if feature.kind in ("interval", "replicates"):
+        return table.lacking(feature.sources)
+    lacking = np.any([table.lacking([source]) for source in feature.sources], axis=0)
+    if feature.flag is not None:  # An empty value with a flag is a non-detect.
+        sides = censoring.flag_sides(table.single(feature.flag), feature.below)
+        lacking &= sides[table.owners] >= 0
+    return lacking
