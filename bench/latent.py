@@ -12,7 +12,7 @@ from scipy.special import expit, ndtr
 
 import ulr_jax as ulr
 from bench.harness import once, race, show_time
-from ulr_jax.losses.logistic_normal import PROBITS
+from ulr_jax.likelihood.logistic_normal import PROBITS
 
 COEF = np.array([1.5, -1, 1, 0, 0.5, -1.5])
 

@@ -25,9 +25,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ulr_jax as ulr
-from ulr_jax.model.fit import fit_task
-from ulr_jax.model.prepare import prepare
-from ulr_jax.model.sharding import shard_rows
+from ulr_jax.fitting.fit import fit_task
+from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting.sharding import shard_rows
 
 KEY = jax.random.key(0)
 MESH = jax.make_mesh((2, jax.device_count() // 2), ("a", "b"))

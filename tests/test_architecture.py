@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import ulr_jax
-from ulr_jax.model.options import FitOptions
-from ulr_jax.model.prepare import prepare
+from ulr_jax.fitting.options import FitOptions
+from ulr_jax.fitting.prepare import prepare
 
 ROOT = Path(ulr_jax.__file__).parent
 # Each may import from its own line and from those below it.
@@ -21,14 +21,17 @@ LAYERS = [
     {"sklearn", "plot", "files", "frames", "datasets", "apps"},
     {"api", "__init__"},
     {"inference"},
-    {"selection"},
-    {"model"},
+    {"selection", "streaming"},
+    {"fitting"},
     {"solvers"},
-    {"losses"},
-    {"uncertainty"},
+    {"likelihood"},
+    {"terms"},
+    {"uncertainty", "population"},
+    {"measurement"},
     {"matrices"},
     {"devices"},
     {"tracing", "status", "atomic"},
+    {"programs"},
     {"data"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -67,7 +70,7 @@ def test_no_modules_import_each_other():
             yield from {name, name.rpartition(".")[0]} & paths.keys()
 
     graph = {name: set(modules_used(path)) for name, path in paths.items()}
-    assert "ulr_jax.model.engine" in graph["ulr_jax.model.fit"]
+    assert "ulr_jax.fitting.engine" in graph["ulr_jax.fitting.fit"]
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(paths)
 
 

@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 
 import ulr_jax as ulr
 from tests.cases import simulate, table
+from ulr_jax.fitting import engine
 from ulr_jax.inference import bootstrapping, prediction
 from ulr_jax.inference.resampling import random_words, resampler
-from ulr_jax.model import engine
 
 KEY = jax.random.key(0)
 SEEDS = np.random.default_rng(0).integers(0, 2**32, (20_000, 2), np.uint32)

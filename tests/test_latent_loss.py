@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_expit, logsumexp, softmax
 
-from ulr_jax.losses import latent_logit, latent_loss
-from ulr_jax.losses.latent import Latent
-from ulr_jax.losses.latent_softmax import LatentSoftmax, square_root
+from ulr_jax.likelihood import latent_logit, latent_loss
+from ulr_jax.likelihood.latent import Latent
+from ulr_jax.likelihood.latent_softmax import LatentSoftmax, square_root
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.uncertainty.cells import Block
 

@@ -12,7 +12,7 @@ import pytest
 
 import ulr_jax as ulr
 from ulr_jax import frames
-from ulr_jax.model.storage import FORMAT_VERSION, load, load_with_metadata, save
+from ulr_jax.fitting.storage import FORMAT_VERSION, load, load_with_metadata, save
 
 SAVED = Path(__file__).parent / "saved_models"
 DATES = np.array([[2460000.0], [2460000.0], [2460000.1], [2460000.1]])

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import ulr_jax as ulr
-from ulr_jax.model.diagnosis import explain_features
-from ulr_jax.model.methods import condition, plain_features
+from ulr_jax.fitting.diagnosis import explain_features
+from ulr_jax.fitting.methods import condition, plain_features
 from ulr_jax.uncertainty.cells import is_usable
 
 VALUES = np.arange(8.0).reshape(4, 2)

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import stats
 
 import ulr_jax as ulr
-from ulr_jax.matrices.frame import Frame
+from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.uncertainty.cells import to_cells
 from ulr_jax.uncertainty.population import fit_population
 from ulr_jax.uncertainty.posterior import Population, posterior
@@ -17,7 +17,7 @@ COVARIANCE = np.array([[1, 0.6, 0.3], [0.6, 2, -0.5], [0.3, -0.5, 1]], np.float3
 
 def cells_of(X):
     zeros = np.zeros(X.shape[1], np.float32)
-    return to_cells(X, None, Frame(zeros, zeros, zeros + 1))[0]
+    return to_cells(X, None, Scaling(zeros, zeros, zeros + 1))[0]
 
 
 def moments(X):

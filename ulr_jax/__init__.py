@@ -12,7 +12,16 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _EDGES = ("apps", "datasets", "files", "frames", "plot", "sklearn")
-_LAYERS = ("inference", "losses", "matrices", "model", "selection", "solvers", "uncertainty")
+_LAYERS = (
+    "inference",
+    "fitting",
+    "likelihood",
+    "matrices",
+    "measurement",
+    "selection",
+    "solvers",
+    "streaming",
+)
 
 
 def __getattr__(name: str) -> Any:

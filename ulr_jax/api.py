@@ -1,15 +1,16 @@
 """The names that `ulr_jax` offers at its top level."""
 
+from ulr_jax.fitting.fit import fit
+from ulr_jax.fitting.model import Model
+from ulr_jax.fitting.predict import predict, predict_logit, predict_proba
+from ulr_jax.fitting.storage import load, save
 from ulr_jax.inference import Bootstrap, Flag, Summary, bootstrap, predict_interval, summary
-from ulr_jax.losses import latent_logit, latent_loss, logistic_loss, softmax_loss
+from ulr_jax.likelihood import latent_logit, latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
-from ulr_jax.model.blocks import array_blocks
-from ulr_jax.model.fit import fit
-from ulr_jax.model.model import Model
-from ulr_jax.model.out_of_core import fit_blocks
-from ulr_jax.model.predict import predict, predict_logit, predict_proba
-from ulr_jax.model.storage import load, save
-from ulr_jax.model.streaming import fit_stream
+from ulr_jax.measurement.kde import kde_bandwidth, kde_density, kde_smooth
+from ulr_jax.measurement.kinds import Draws, Gaussian, Interval, Replicates, join
+from ulr_jax.measurement.point_estimates import point_estimate
+from ulr_jax.measurement.sampling import sample
 from ulr_jax.selection.cross_validation import CrossValidation, cross_validate
 from ulr_jax.selection.path import l1_grid, path
 from ulr_jax.selection.sweep import PAPER_METHODS, sweep, sweep_features
@@ -17,10 +18,9 @@ from ulr_jax.selection.sweep_result import SweepResult
 from ulr_jax.solvers.early_stopping import EarlyStopping
 from ulr_jax.solvers.newton import newton
 from ulr_jax.status import ConvergenceWarning, Status
-from ulr_jax.uncertainty.kde import kde_bandwidth, kde_density, kde_smooth
-from ulr_jax.uncertainty.kinds import Draws, Gaussian, Interval, Replicates, join
-from ulr_jax.uncertainty.point_estimates import point_estimate
-from ulr_jax.uncertainty.sampling import sample
+from ulr_jax.streaming.blocks import array_blocks
+from ulr_jax.streaming.minibatch import fit_stream
+from ulr_jax.streaming.out_of_core import fit_blocks
 
 __all__ = [
     "PAPER_METHODS",

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ulr_jax import programs
 from ulr_jax.data.tables import to_numbers
 
 AnyArray: TypeAlias = Any
@@ -44,14 +45,9 @@ def working_dtype() -> np.dtype:
     return _FLOATS[jax.enable_x64.value]
 
 
-def default_platform() -> str:
-    device = jax.config.values["jax_default_device"]
-    return getattr(device, "platform", device) or jax.default_backend()
-
-
 def on_cpu() -> bool:
     """Whether computations go to the CPU by default. It only chooses layouts and block sizes."""
-    return default_platform() == "cpu"
+    return programs.default_platform() == "cpu"
 
 
 def is_concrete(*trees: Any) -> bool:
@@ -100,7 +96,7 @@ def host_or_device(function: Callable[..., T]) -> Callable[..., T]:
     NumPy keeps float64 and int64 input whole, and has nothing to compile.
     """
 
-    @functools.partial(jax.jit, static_argnums=1)
+    @programs.stage(static=("options",))
     def compiled(arrays: tuple[Any, ...], options: tuple[tuple[str, Any], ...]) -> T:
         return function(jnp, *arrays, **dict(options))
 

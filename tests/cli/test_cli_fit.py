@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 import ulr_jax as ulr
 from ulr_jax import frames
 from ulr_jax.cli import main
-from ulr_jax.model.storage import save
+from ulr_jax.fitting.storage import save
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import scipy.sparse as sp
 from cases import relative_error, simulate
 
 import ulr_jax as ulr
-from ulr_jax import tracing
 
 X, Y = simulate(rows=150, columns=40)
 THIN = (X * (abs(X) > 2)).astype(np.float32)
@@ -21,7 +20,7 @@ PROGRAMS = {
 
 
 def pretend(monkeypatch, platform):
-    monkeypatch.setattr(tracing, "default_platform", lambda: platform)
+    monkeypatch.setattr("ulr_jax.programs.default_platform", lambda: platform)
     jax.clear_caches()
 
 

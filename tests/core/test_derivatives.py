@@ -10,9 +10,9 @@ from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 
 import ulr_jax as ulr
-from ulr_jax.losses.datafit import Objective
-from ulr_jax.losses.logistic import Logistic
-from ulr_jax.losses.softmax import Softmax
+from ulr_jax.likelihood.datafit import Objective
+from ulr_jax.likelihood.logistic import Logistic
+from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.uncertainty.fixed_point import fixed_point
 

@@ -8,7 +8,6 @@ from cases import simulate
 from jax.experimental.sparse import BCOO
 
 import ulr_jax as ulr
-from ulr_jax import tracing
 
 X, Y = simulate(rows=40, columns=3)
 KEY = jax.random.key(0)
@@ -69,8 +68,8 @@ KERNELS = {
 @pytest.fixture(scope="module", autouse=True)
 def _as_on_an_accelerator():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tracing, "default_platform", lambda: "gpu")
-        patch.setattr("ulr_jax.model.memory.available_bytes", lambda: float("inf"))
+        patch.setattr("ulr_jax.programs.default_platform", lambda: "gpu")
+        patch.setattr("ulr_jax.fitting.memory.available_bytes", lambda: float("inf"))
         yield
 
 

@@ -15,9 +15,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import ulr_jax as ulr
+from ulr_jax.fitting.member import build_member, pose
+from ulr_jax.fitting.prepare import prepare
 from ulr_jax.matrices import layout
-from ulr_jax.model.member import build_member, pose
-from ulr_jax.model.prepare import prepare
 from ulr_jax.solvers.descent import descend
 from ulr_jax.solvers.projected_cg import ProjectedCG
 

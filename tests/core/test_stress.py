@@ -75,7 +75,7 @@ def polished(x, y, weights, model, l1, l2):
 
 def exact_parameters(model):
     coef = np.asarray(model.coef, float)
-    centre = np.asarray(model.frame.centre, float) + model.frame.centre_low
+    centre = np.asarray(model.scaling.centre, float) + model.scaling.centre_low
     return coef, float(model.centred_intercept) - coef @ centre
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 import ulr_jax as ulr
 from ulr_jax import frames
-from ulr_jax.model.storage import FORMAT_VERSION
+from ulr_jax.fitting.storage import FORMAT_VERSION
 
 MODELS = {
     "plain": ({"label": "sick", "features": ["dose", "site"]}, {"l1": 0.01, "standardize": True}),

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from ulr_jax.fitting.fit import fit
 from ulr_jax.matrices.sparse import SparseMatrix
-from ulr_jax.model.fit import fit
 from ulr_jax.tracing import round_up
 
 RANKING_TOLERANCE = 3e-3

@@ -8,9 +8,9 @@ import pandas as pd
 
 from ulr_jax.apps.links import best, locate, read_links, scale_rows
 from ulr_jax.apps.ridge import RANKING_TOLERANCE, padded_size, strength
+from ulr_jax.fitting.fit import fit
+from ulr_jax.fitting.options import check_count
 from ulr_jax.matrices.sparse import SparseMatrix
-from ulr_jax.model.fit import fit
-from ulr_jax.model.options import check_count
 
 MAX_RIVALS = 4096
 """In a larger table, a row's model is trained against a random group of at most so many rows."""

@@ -12,7 +12,7 @@ from ulr_jax import files
 from ulr_jax.cli import inputs, terminal
 from ulr_jax.cli.inputs import Data
 from ulr_jax.files.errors import blaming
-from ulr_jax.model.storage import save
+from ulr_jax.fitting.storage import save
 
 # Standard errors need a square matrix of this many parameters, and nobody reads more rows.
 _MAX_SUMMARY_PARAMETERS = 1000

@@ -13,8 +13,8 @@ from ulr_jax.cli import inputs
 from ulr_jax.files.errors import blaming
 from ulr_jax.files.formats import TABLE_FORMATS
 from ulr_jax.files.writing import write_delimited
+from ulr_jax.fitting.storage import load_with_metadata
 from ulr_jax.frames.saving import saved_columns
-from ulr_jax.model.storage import load_with_metadata
 
 
 def run(arguments: Namespace) -> None:

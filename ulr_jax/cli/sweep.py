@@ -20,7 +20,7 @@ from ulr_jax.cli.checkpoint import Block, Checkpoint, digest
 from ulr_jax.cli.inputs import Data
 from ulr_jax.cli.sweep_tables import show_sweep
 from ulr_jax.files.errors import blaming
-from ulr_jax.model.options import check_choice
+from ulr_jax.fitting.options import check_choice
 from ulr_jax.selection.sweep import PAPER_LEVELS, SWEEP_METHODS
 from ulr_jax.tracing import on_cpu, working_dtype
 

@@ -19,7 +19,7 @@ def parquet_blocks(
         features: The numeric columns to use; by default all the others, an index aside.
         weights: A column of counts.
     """
-    from ulr_jax.model.blocks import BLOCK_CELLS  # Reading other files does not load JAX.
+    from ulr_jax.streaming.blocks import BLOCK_CELLS  # Reading other files does not load JAX.
 
     with blaming(path):
         table_format(path, "parquet")

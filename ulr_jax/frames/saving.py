@@ -7,12 +7,12 @@ from ulr_jax.atomic import AnyPath
 from ulr_jax.frames.columns import Columns
 
 if TYPE_CHECKING:
-    from ulr_jax.model.model import Model
+    from ulr_jax.fitting.model import Model
 
 
 def save(path: AnyPath, model: "Model", columns: Columns) -> None:
     """Saves a model with the `Columns` whose features it was fitted to."""
-    from ulr_jax.model import storage
+    from ulr_jax.fitting import storage
 
     if list(getattr(model, "feature_names", None) or ()) != columns.names:
         raise ValueError(f"the model was not fitted to these columns' features, {columns.names}")
@@ -21,7 +21,7 @@ def save(path: AnyPath, model: "Model", columns: Columns) -> None:
 
 def load(path: AnyPath) -> tuple["Model", Columns]:
     """The model and the columns that `save` or `ulr-jax fit` wrote."""
-    from ulr_jax.model import storage
+    from ulr_jax.fitting import storage
 
     model, metadata = storage.load_with_metadata(path)
     if "columns" not in metadata:

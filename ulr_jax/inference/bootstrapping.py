@@ -1,6 +1,5 @@
 """The bootstrap, as one batch of fits over the same matrix."""
 
-import functools
 from typing import Any, Unpack
 
 import jax
@@ -10,18 +9,19 @@ from jax import Array
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
+from ulr_jax.fitting import engine
+from ulr_jax.fitting.diagnosis import report
+from ulr_jax.fitting.member import build_member
+from ulr_jax.fitting.memory import require_memory
+from ulr_jax.fitting.model import Model, assemble, estimates
+from ulr_jax.fitting.options import FitOptions, check_count
+from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting.sizes import members_per_block
+from ulr_jax.fitting.starts import shared_start
+from ulr_jax.fitting.task import Task
 from ulr_jax.inference.resampling import resampler
 from ulr_jax.inference.terms import check_level, number_groups, table_axes, with_intercept
-from ulr_jax.model import engine
-from ulr_jax.model.diagnosis import report
-from ulr_jax.model.member import build_member
-from ulr_jax.model.memory import require_memory
-from ulr_jax.model.model import Model, assemble, estimates
-from ulr_jax.model.options import FitOptions, check_count
-from ulr_jax.model.prepare import prepare
-from ulr_jax.model.sizes import members_per_block
-from ulr_jax.model.starts import shared_start
-from ulr_jax.model.task import Task
+from ulr_jax.programs import stage
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, check_key, is_concrete, pytree
@@ -184,7 +184,7 @@ def draw_seeds(key: AnyArray, draws: int) -> Array:
     return jax.random.bits(jax.random.fold_in(key, _RESAMPLING_STREAM), (draws, 2), "uint32")
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@stage(static=("group_count", "draws"))
 def _fit_draws(task: Task, groups: Array | None, group_count: int, draws: int) -> dict[str, Any]:
     draw_counts = resampler(task.shape[0], task.weights, groups, group_count)
     seeds = draw_seeds(task.key, draws)
@@ -194,6 +194,6 @@ def _fit_draws(task: Task, groups: Array | None, group_count: int, draws: int) -
         member = build_member(task, draw_counts(seeds[draw]).astype(task.targets.dtype))
         solution = engine.solve(task, member, task.l1, task.l2, start, in_batch=True)
         # A member of a batch only estimates its objective.
-        return estimates(task.frame, solution) | {"objective": None, "population": member.learned}
+        return estimates(task.scaling, solution) | {"objective": None, "population": member.learned}
 
     return map_over_devices(one_draw, draws, members_per_block(task), task.mesh)

@@ -1,4 +1,4 @@
-"""The covariance of a fit's coefficients, computed in its frame."""
+"""The covariance of a fit's coefficients, computed in its scaling."""
 
 import dataclasses
 import functools
@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ulr_jax.fitting import engine
+from ulr_jax.fitting.member import Member, build_member, pose
+from ulr_jax.fitting.task import Task
 from ulr_jax.inference import influence
 from ulr_jax.inference.curvature import Whitening, square_root, whiten
 from ulr_jax.inference.influence import Units, Variance
 from ulr_jax.inference.separation import separating_columns
 from ulr_jax.inference.terms import Flag
-from ulr_jax.losses.latent import Latent
-from ulr_jax.model import engine
-from ulr_jax.model.member import Member, build_member, pose
-from ulr_jax.model.task import Task
+from ulr_jax.likelihood.latent import Latent
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, matmul, on_cpu
@@ -27,7 +27,7 @@ Rebuild = Callable[[Array], Member]
 
 
 class Fitted(NamedTuple):
-    """A model's own solution, with `params` in the task's frame."""
+    """A model's own solution, with `params` in the task's scaling."""
 
     params: Array
     status: AnyArray
@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """For one model. Coefficients are in the frame's scale, intercepts at the caller's zero.
+    """For one model. Coefficients are in the scaling's scale, intercepts at the caller's zero.
 
     Attributes:
         values: The reported values: for softmax, differences between classes.
@@ -110,7 +110,7 @@ def _errors(
 
     def report(direction: Array) -> Array:
         values = contrast(direction.reshape(params.shape))
-        centre = (task.frame.centre + task.frame.centre_low) * task.frame.scale
+        centre = (task.scaling.centre + task.scaling.centre_low) * task.scaling.scale
         return values.at[..., -1].add(-matmul(values[..., :-1], centre)).ravel()
 
     block = _block(task, member, params)

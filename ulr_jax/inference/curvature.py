@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.losses.datafit import Objective
+from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.tracing import map_in_blocks, matmul
 
 

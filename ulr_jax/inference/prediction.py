@@ -9,15 +9,15 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
+from ulr_jax.fitting.memory import require_memory
+from ulr_jax.fitting.model import Model
+from ulr_jax.fitting.options import shaped
+from ulr_jax.fitting.predict import match_columns, predict_logit, predict_proba
 from ulr_jax.inference.bootstrapping import Bootstrap, percentiles
 from ulr_jax.inference.influence import float_leaves, is_float
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import check_level
 from ulr_jax.matrices.sparse import SparseMatrix
-from ulr_jax.model.memory import require_memory
-from ulr_jax.model.model import Model
-from ulr_jax.model.options import shaped
-from ulr_jax.model.predict import match_columns, predict_logit, predict_proba
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -129,7 +129,7 @@ def _percentile(models: Model, X: Any, offset: Any, level: AnyArray) -> tuple[An
 
     def interval(X: Any, offset: AnyArray | None) -> tuple[AnyArray, AnyArray]:
         def one(coef: Array, intercept: Array, population: Any) -> Array:
-            # The frame stays outside the batch, so float64 rows are centred before they narrow.
+            # The scaling stays outside the batch, so float64 rows are centred before they narrow.
             draw = dataclasses.replace(
                 model, coef=coef, centred_intercept=intercept, population=population
             )

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ulr_jax.losses.datafit import Datafit
+from ulr_jax.likelihood.datafit import Datafit
 from ulr_jax.tracing import map_in_blocks
 
 _RUNAWAY_SHARE = 0.05

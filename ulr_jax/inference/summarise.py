@@ -1,30 +1,29 @@
 """`summary`."""
 
 import dataclasses
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
+from ulr_jax.fitting import methods
+from ulr_jax.fitting.diagnosis import explain_invalid
+from ulr_jax.fitting.fit import fit_task
+from ulr_jax.fitting.member import row_counts
+from ulr_jax.fitting.memory import require_memory
+from ulr_jax.fitting.model import Model, assemble, logit_between, options_of, params_in
+from ulr_jax.fitting.options import check_count
+from ulr_jax.fitting.predict import match_columns
+from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting.task import Task
 from ulr_jax.inference.covariance import Fitted, errors_of
 from ulr_jax.inference.influence import Units
 from ulr_jax.inference.table import Changes, Estimate, Summary
 from ulr_jax.inference.terms import Flag, check_level, number_groups
-from ulr_jax.matrices.frame import Frame
-from ulr_jax.model import methods
-from ulr_jax.model.diagnosis import explain_invalid
-from ulr_jax.model.fit import fit_task
-from ulr_jax.model.member import row_counts
-from ulr_jax.model.memory import require_memory
-from ulr_jax.model.model import Model, assemble, logit_between, options_of, params_in
-from ulr_jax.model.options import check_count
-from ulr_jax.model.predict import match_columns
-from ulr_jax.model.prepare import prepare
-from ulr_jax.model.task import Task
+from ulr_jax.matrices.scaling import Scaling
+from ulr_jax.programs import stage
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -87,15 +86,15 @@ def summary(
     task = prepared.task
     if task.targets.shape[:-1] != model.coef.shape[:-1]:
         raise ValueError(f"y of shape {np.shape(y)} does not have the model's targets")
-    if model.population is not None and not _same(task.frame, model.frame):
-        # Changes of the population only make sense in the frame that the model keeps it in.
-        features = methods.condition(X, None, model.method, model.frame)[0]
-        task = dataclasses.replace(task, features=features, frame=model.frame)
+    if model.population is not None and not _same(task.scaling, model.scaling):
+        # Changes of the population only make sense in the scaling that the model keeps it in.
+        features = methods.condition(X, None, model.method, model.scaling)[0]
+        task = dataclasses.replace(task, features=features, scaling=model.scaling)
     ids = number_groups(groups, task.shape[0], task.weights)[0]
     fitted = (
         model.coef,
         model.centred_intercept,
-        model.frame,
+        model.scaling,
         np.int32(0) + model.status,
         model.objective,
     )
@@ -129,7 +128,7 @@ def summary(
     return Summary(**fields, level=level, model=model, plain=naive, kind=kind, reference=reference)
 
 
-def _same(first: Frame, second: Frame) -> bool:
+def _same(first: Scaling, second: Scaling) -> bool:
     return is_concrete(first, second) and np.array_equal(first, second)
 
 
@@ -171,23 +170,23 @@ def _needs_sandwich(model: Model, groups: Any, robust: bool | None) -> bool:
     return bool(robust or cause)
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@stage(static=("robust", "reference"))
 def _compute(
     task: Task,
-    fitted: tuple[Array, Array, Frame, AnyArray, Array | None],
+    fitted: tuple[Array, Array, Scaling, AnyArray, Array | None],
     groups: Array | None,
     level: Array,
     robust: bool,
     reference: int | None,
 ) -> dict[str, Any]:
     coef, centred_intercept, own, status, objective = fitted
-    frame = task.frame
+    scaling = task.scaling
 
     def like(vector: AnyArray, array: Array) -> Array:
         return jnp.broadcast_to(vector, array.shape)
 
-    # The same rows in another order or form have another frame.
-    params = params_in(frame, coef, centred_intercept, own)
+    # The same rows in another order or form have another scaling.
+    params = params_in(scaling, coef, centred_intercept, own)
     units = Units(row_counts(task), groups)
     errors = errors_of(task, Fitted(params, status, objective), units, robust, reference)
 
@@ -200,7 +199,7 @@ def _compute(
     sound = per_model(status == Status.CONVERGED)
     flags = jnp.where(sound | (errors.flags != Flag.NOT_IDENTIFIED), errors.flags, Flag.NONE)
     known = sound & (flags == Flag.NONE)
-    unit = like(jnp.append(frame.scale, 1), params)
+    unit = like(jnp.append(scaling.scale, 1), params)
     variance = jnp.diagonal(errors.covariance, axis1=-2, axis2=-1).reshape(params.shape)
     variance = jnp.where(known, jnp.maximum(variance, 0), 1)
     value, se = unit * errors.values, jnp.where(known, unit * jnp.sqrt(variance), jnp.nan)
@@ -214,8 +213,8 @@ def _compute(
         directions = jnp.moveaxis(directions, 0, 1)
         population = population and [leaf[0] for leaf in population]
     directions = jnp.where(sound[None], directions, jnp.nan)
-    slopes = directions[..., :-1] * like(frame.scale, directions[..., :-1])
-    levels = directions[..., -1] - logit_between(own, frame, slopes)
+    slopes = directions[..., :-1] * like(scaling.scale, directions[..., :-1])
+    levels = directions[..., -1] - logit_between(own, scaling, slopes)
     features = Estimate(*(part[..., :-1] for part in rows))
     return features._asdict() | {
         "intercept": Estimate(*(part[..., -1] for part in rows)),

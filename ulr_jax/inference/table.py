@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.fitting.model import Model, feature_labels
 from ulr_jax.inference.terms import Flag, table_axes, with_intercept
-from ulr_jax.model.model import Model, feature_labels
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete, pytree, static

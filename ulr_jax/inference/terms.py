@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ulr_jax.model.groups import dense_group_ids, read_groups
-from ulr_jax.model.model import INTERCEPT, Model, feature_labels
-from ulr_jax.model.options import shaped
+from ulr_jax.fitting.groups import dense_group_ids, read_groups
+from ulr_jax.fitting.model import INTERCEPT, Model, feature_labels
+from ulr_jax.fitting.options import shaped
 from ulr_jax.tracing import AnyArray, is_concrete, round_up, working_dtype
 
 

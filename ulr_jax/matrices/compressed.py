@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.programs import stage
 from ulr_jax.tracing import AnyArray, working_dtype
 
 _MAX_INDEX = 2**31 - 2**27  # Positions are int32, with room for padding.
@@ -85,7 +86,7 @@ def accept_on_device(matrix: Any) -> Compressed | None:
     return (pointers, indices, None if binary else values) if in_order else None
 
 
-@jax.jit
+@stage
 def _inspect(pointers: Array, indices: Array, values: Array, columns: int) -> tuple[Array, Array]:
     starts_row = jnp.zeros(len(indices), bool).at[pointers].set(True, mode="drop")
     ascending = jnp.all(starts_row[1:] | (indices[1:] > indices[:-1]))

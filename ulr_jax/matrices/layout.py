@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,6 +11,7 @@ from jax import Array, lax
 from ulr_jax.matrices.chunks import Chunks
 from ulr_jax.matrices.compressed import Compressed, slice_rows
 from ulr_jax.matrices.host import aligned_empty, map_in_threads, thread_count
+from ulr_jax.programs import stage
 from ulr_jax.tracing import on_cpu, round_up
 
 _WIDTHS = (4, 8, 16)
@@ -103,7 +103,7 @@ def cut_on_device(by_rows: Compressed, columns: int, plan: Plan) -> Chunks:
     return Chunks(padded_indices, padded_values, owners, len(pointers) - 1, slot_axis)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@stage(static=("columns",))
 def transpose_on_device(by_rows: Compressed, columns: int) -> Compressed:
     pointers, indices, values = by_rows
     positions = jnp.arange(len(indices), dtype=jnp.int32)

@@ -1,6 +1,5 @@
 """Sparse features: checked, scaled and laid out once, for any number of fits."""
 
-import functools
 from typing import Any
 
 import jax
@@ -16,7 +15,6 @@ from ulr_jax.matrices.compressed import (
     check_outline,
     check_range,
 )
-from ulr_jax.matrices.frame import Frame, scale_for, split_centre, uncentred
 from ulr_jax.matrices.layout import (
     Plan,
     cut_on_device,
@@ -27,6 +25,8 @@ from ulr_jax.matrices.layout import (
     transpose_on_device,
     transpose_on_host,
 )
+from ulr_jax.matrices.scaling import Scaling, scale_for, split_centre, uncentred
+from ulr_jax.programs import stage
 from ulr_jax.tracing import AnyArray, is_concrete, on_cpu, pytree, working_dtype
 
 _TRACED_WIDTH = 8
@@ -40,13 +40,13 @@ class SparseMatrix:
     libraries' matrices directly, and lays them out anew on each call.
 
     Attributes:
-        stored: The entries, in `frame`. Only columns without zeros are centred.
-        frame: The centre and scale of each column.
+        stored: The entries, in `scaling`. Only columns without zeros are centred.
+        scaling: The centre and scale of each column.
         valid: False if traced input held an index out of range.
     """
 
     stored: ChunkedMatrix
-    frame: Frame
+    scaling: Scaling
     valid: AnyArray
 
     @property
@@ -55,17 +55,17 @@ class SparseMatrix:
 
     def dot(self, vector: Array) -> Array:
         """X v."""
-        centre = self.frame.centre + self.frame.centre_low
-        return self.stored.dot(vector / self.frame.scale) + jnp.sum(centre * vector)
+        centre = self.scaling.centre + self.scaling.centre_low
+        return self.stored.dot(vector / self.scaling.scale) + jnp.sum(centre * vector)
 
     def transpose_dot(self, vector: Array) -> Array:
         """Xᵀ v."""
-        centre = self.frame.centre + self.frame.centre_low
-        return self.stored.transpose_dot(vector) / self.frame.scale + centre * vector.sum()
+        centre = self.scaling.centre + self.scaling.centre_low
+        return self.stored.transpose_dot(vector) / self.scaling.scale + centre * vector.sum()
 
     def uncentred(self) -> "SparseMatrix":
-        """The same matrix in a frame that leaves zero at zero."""
-        old, new = self.frame, uncentred(self.frame)
+        """The same matrix in a scaling that leaves zero at zero."""
+        old, new = self.scaling, uncentred(self.scaling)
         stored = self.stored.shifted(
             -(old.centre + old.centre_low) * old.scale, new.scale / old.scale
         )
@@ -85,7 +85,7 @@ class SparseMatrix:
         lay_out = _lay_out_for_cpu if on_cpu() else _lay_out_for_accelerator
         stored, centre, scale = lay_out(by_rows, matrix.shape)
         high, low = split_centre(np, shift + np.asarray(centre, float))
-        return cls(stored, Frame(high, low, np.asarray(scale)), np.True_)
+        return cls(stored, Scaling(high, low, np.asarray(scale)), np.True_)
 
     @classmethod
     def from_jax(cls, matrix: Any) -> "SparseMatrix":
@@ -114,9 +114,9 @@ def as_sparse(X: Any) -> SparseMatrix | None:
 
 
 _Layout = tuple[ChunkedMatrix, AnyArray, AnyArray]
-"""A matrix in its frame, and that frame's centre and scale."""
+"""A matrix in its scaling, and that scaling's centre and scale."""
 
-_shifted = jax.jit(ChunkedMatrix.shifted)
+_shifted = stage(ChunkedMatrix.shifted)
 
 
 def _lay_out_for_cpu(by_rows: Compressed, shape: tuple[int, int]) -> _Layout:
@@ -129,7 +129,7 @@ def _lay_out_for_cpu(by_rows: Compressed, shape: tuple[int, int]) -> _Layout:
         cut_on_host([by_rows], columns, plan_chunks(row_lengths([by_rows]))), by_columns
     )
     with np.errstate(over="ignore"):
-        centre, scale = _frame(np, by_columns, lengths, rows)
+        centre, scale = _scaling(np, by_columns, lengths, rows)
     if centre.any() or (scale != 1).any():
         return _shifted(stored, centre, scale), centre, scale
     return jax.device_put(stored), centre, scale
@@ -142,7 +142,7 @@ def _lay_out_for_accelerator(by_rows: Compressed, shape: tuple[int, int]) -> _La
     return _lay_out_traced(by_rows, by_columns, plans)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@stage(static=("plans",))
 def _lay_out_traced(
     by_rows: Compressed, by_columns: Compressed, plans: tuple[Plan, ...]
 ) -> _Layout:
@@ -150,11 +150,15 @@ def _lay_out_traced(
     stored = ChunkedMatrix(
         cut_on_device(by_rows, columns, plans[0]), cut_on_device(by_columns, rows, plans[1])
     )
-    centre, scale = _frame(jnp, lax.stop_gradient(stored.by_columns), jnp.diff(by_columns[0]), rows)
+    centre, scale = _scaling(
+        jnp, lax.stop_gradient(stored.by_columns), jnp.diff(by_columns[0]), rows
+    )
     return stored.shifted(centre, scale), centre, scale
 
 
-def _frame(xp: Any, by_columns: Chunks, lengths: AnyArray, rows: int) -> tuple[AnyArray, AnyArray]:
+def _scaling(
+    xp: Any, by_columns: Chunks, lengths: AnyArray, rows: int
+) -> tuple[AnyArray, AnyArray]:
     """Each column's centre and scale, from the median of three entries, whatever one row holds."""
     if by_columns.values is None:
         return xp.zeros(len(lengths), working_dtype()), xp.ones(len(lengths), working_dtype())
@@ -172,7 +176,7 @@ def _frame(xp: Any, by_columns: Chunks, lengths: AnyArray, rows: int) -> tuple[A
     return xp.where(full, middle, 0), scale_for(xp, xp.where(extreme, distance, 0))
 
 
-@jax.jit
+@stage
 def _from_traced(matrix: Any) -> SparseMatrix:
     rows, columns = matrix.shape
     inside = ((matrix.indices >= 0) & (matrix.indices < np.array([matrix.shape]))).all(axis=1)
@@ -184,4 +188,4 @@ def _from_traced(matrix: Any) -> SparseMatrix:
     by_rows = (pointers_of(row, rows), column, matrix.data)
     plans = tuple(Plan(_TRACED_WIDTH, matrix.nse // _TRACED_WIDTH + size) for size in matrix.shape)
     stored, centre, scale = _lay_out_traced(by_rows, transpose_on_device(by_rows, columns), plans)
-    return SparseMatrix(stored, Frame(centre, jnp.zeros_like(centre), scale), valid)
+    return SparseMatrix(stored, Scaling(centre, jnp.zeros_like(centre), scale), valid)

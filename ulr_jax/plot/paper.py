@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ulr_jax.measurement.kde import kde_bandwidth, kde_density
+from ulr_jax.measurement.point_estimates import point_estimate
 from ulr_jax.plot import style
 from ulr_jax.selection.sweep_result import SweepResult
-from ulr_jax.uncertainty.kde import kde_bandwidth, kde_density
-from ulr_jax.uncertainty.point_estimates import point_estimate
 
 
 def sweep(

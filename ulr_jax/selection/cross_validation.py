@@ -1,7 +1,6 @@
 """Repeated, stratified cross-validation as one compiled program."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple, Unpack
 
 import jax
@@ -11,14 +10,15 @@ from jax import Array
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
-from ulr_jax.model.diagnosis import report
-from ulr_jax.model.fit import fit_task
-from ulr_jax.model.model import Model, assemble
-from ulr_jax.model.options import FitOptions, check_choice
-from ulr_jax.model.predict import probabilities
-from ulr_jax.model.prepare import prepare
-from ulr_jax.model.starts import penalty_pairs, shared_start
-from ulr_jax.model.task import Task
+from ulr_jax.fitting.diagnosis import report
+from ulr_jax.fitting.fit import fit_task
+from ulr_jax.fitting.model import Model, assemble
+from ulr_jax.fitting.options import FitOptions, check_choice
+from ulr_jax.fitting.predict import probabilities
+from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting.starts import penalty_pairs, shared_start
+from ulr_jax.fitting.task import Task
+from ulr_jax.programs import stage
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.metrics import METRICS
@@ -171,7 +171,7 @@ def cross_validate(
     return dataclasses.replace(result, model=model)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@stage(static=("details",))
 def _cross_validate(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]:
     task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)

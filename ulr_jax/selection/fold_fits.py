@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ulr_jax.devices import AXIS, SPLIT, WHOLE, on_each_device, replicated
-from ulr_jax.losses.misclassified import observed_logits
-from ulr_jax.model import engine
-from ulr_jax.model.member import build_member, row_counts
-from ulr_jax.model.memory import require_memory
-from ulr_jax.model.model import estimates
-from ulr_jax.model.sizes import members_per_block
-from ulr_jax.model.starts import along_penalties
-from ulr_jax.model.task import Task
+from ulr_jax.fitting import engine
+from ulr_jax.fitting.member import build_member, row_counts
+from ulr_jax.fitting.memory import require_memory
+from ulr_jax.fitting.model import estimates
+from ulr_jax.fitting.sizes import members_per_block
+from ulr_jax.fitting.starts import along_penalties
+from ulr_jax.fitting.task import Task
+from ulr_jax.likelihood.misclassified import observed_logits
 from ulr_jax.selection.metrics import score_folds
 from ulr_jax.solvers.problem import Solution, Start
 from ulr_jax.tracing import map_in_blocks, on_cpu
@@ -82,7 +82,7 @@ def fit_folds(
             )
             kept = {"status": solution.status.max(), "steps": solution.steps.max()}
             if keep_coef:
-                fields = estimates(task.frame, solution)
+                fields = estimates(task.scaling, solution)
                 kept |= {name: fields[name] for name in ("coef", "intercept")}
             return kept, pooled
 

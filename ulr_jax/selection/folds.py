@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.model.groups import dense_group_ids, read_groups
-from ulr_jax.model.member import row_counts
-from ulr_jax.model.options import check_count
-from ulr_jax.model.task import Task
+from ulr_jax.fitting.groups import dense_group_ids, read_groups
+from ulr_jax.fitting.member import row_counts
+from ulr_jax.fitting.options import check_count
+from ulr_jax.fitting.task import Task
 from ulr_jax.tracing import AnyArray, as_array, is_concrete, pytree, static
 
 DEFAULT_FOLDS = 10

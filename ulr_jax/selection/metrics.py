@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.losses import logistic_loss
-from ulr_jax.model.predict import log_probabilities
+from ulr_jax.fitting.predict import log_probabilities
+from ulr_jax.likelihood import logistic_loss
 from ulr_jax.tracing import map_in_blocks, matmul, sum_along
 
 

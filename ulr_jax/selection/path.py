@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.model import engine
-from ulr_jax.model.diagnosis import report
-from ulr_jax.model.member import Member, build_member, pose
-from ulr_jax.model.model import Model, assemble, estimates
-from ulr_jax.model.options import FitOptions, check_count
-from ulr_jax.model.prepare import prepare
-from ulr_jax.model.starts import along_penalties, penalty_pairs
-from ulr_jax.model.task import Task
+from ulr_jax.fitting import engine
+from ulr_jax.fitting.diagnosis import report
+from ulr_jax.fitting.member import Member, build_member, pose
+from ulr_jax.fitting.model import Model, assemble, estimates
+from ulr_jax.fitting.options import FitOptions, check_count
+from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting.starts import along_penalties, penalty_pairs
+from ulr_jax.fitting.task import Task
+from ulr_jax.programs import stage
 from ulr_jax.selection.fold_fits import unflatten_penalties
 
 
@@ -52,7 +53,7 @@ def _fractions(task: Task, count: int, min_ratio: float | None) -> Any:
     return min_ratio ** np.linspace(0, 1, check_count("count", count, 1))
 
 
-@jax.jit
+@stage
 def _grid(task: Task, fractions: Array) -> tuple[Array, Array]:
     member = build_member(task)
     null = engine.solve(task, member, jnp.finfo(task.targets.dtype).max ** 0.6, 0.0)
@@ -104,10 +105,10 @@ def path(
     return models
 
 
-@jax.jit
+@stage
 def _path(task: Task) -> dict[str, Any]:
     member = build_member(task)
-    fields, _ = along_penalties(task, member, None, lambda s: estimates(task.frame, s))
+    fields, _ = along_penalties(task, member, None, lambda s: estimates(task.scaling, s))
     fields["l1"], fields["l2"] = penalty_pairs(task.l1, task.l2)
     count = len(fields["l1"])
     fields["population"] = jax.tree.map(

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ulr_jax.fitting.methods import CORRECTIONS
+from ulr_jax.fitting.solver_choice import for_any_loss
+from ulr_jax.fitting.task import Task
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.matrices.frame import Frame
-from ulr_jax.model.methods import CORRECTIONS
-from ulr_jax.model.solver_choice import for_any_loss
-from ulr_jax.model.task import Task
+from ulr_jax.matrices.scaling import Scaling
+from ulr_jax.measurement.kde import cells_per_block, standardize
+from ulr_jax.measurement.point_estimates import reduce_cells
+from ulr_jax.measurement.sampling import standard_draws
 from ulr_jax.tracing import map_in_blocks
 from ulr_jax.uncertainty.cells import Block, Cells
-from ulr_jax.uncertainty.kde import cells_per_block, standardize
-from ulr_jax.uncertainty.point_estimates import reduce_cells
-from ulr_jax.uncertainty.sampling import standard_draws
 
 # A cell's sd, over w times its column's range.
 _SD_FACTOR = {"gaussian": 0.25, "uniform": 1 / 12}
@@ -93,17 +93,17 @@ def perturb(
     task: Task, estimate: Array, factor: Array, w: Array, multipliers: Array | None = None
 ) -> Task:
     """The task with each cell replaced by a method's estimate of it, at uncertainty level w."""
-    values, frame, sd = task.features.values, task.frame, _column_sd(task, factor, w)
+    values, scaling, sd = task.features.values, task.scaling, _column_sd(task, factor, w)
     if multipliers is not None:
         estimate = jnp.where(factor < 0, estimate, estimate * multipliers)
-    # A method's bias goes into the frame, where it does not disturb a warm start.
+    # A method's bias goes into the scaling, where it does not disturb a warm start.
     bias = estimate.mean()
-    moved = Frame(frame.centre, frame.centre_low + sd * bias / frame.scale, frame.scale)
+    moved = Scaling(scaling.centre, scaling.centre_low + sd * bias / scaling.scale, scaling.scale)
     mass = jnp.where(sd[None, :] == 0, 0, (estimate - 1) * _MASS_SCALE)
-    ones = jnp.ones_like(frame.scale)
-    values, frame = jax.tree.map(
+    ones = jnp.ones_like(scaling.scale)
+    values, scaling = jax.tree.map(
         lambda as_mass, as_value: jnp.where(factor < 0, as_mass, as_value),
-        (mass, Frame(ones, 0 * ones, _MASS_SCALE * ones)),
+        (mass, Scaling(ones, 0 * ones, _MASS_SCALE * ones)),
         (values + sd[None, :] * (estimate - bias), moved),
     )
-    return dataclasses.replace(task, features=DenseMatrix(values), frame=frame)
+    return dataclasses.replace(task, features=DenseMatrix(values), scaling=scaling)

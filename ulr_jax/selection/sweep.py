@@ -12,13 +12,16 @@ from jax import Array, lax
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
+from ulr_jax.fitting.diagnosis import report
+from ulr_jax.fitting.methods import CORRECTIONS
+from ulr_jax.fitting.options import FitOptions, check_choice, check_count, shaped
+from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting.starts import cold_start
+from ulr_jax.fitting.task import Prepared, Task
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.model.diagnosis import report
-from ulr_jax.model.methods import CORRECTIONS
-from ulr_jax.model.options import FitOptions, check_choice, check_count, shaped
-from ulr_jax.model.prepare import prepare
-from ulr_jax.model.starts import cold_start
-from ulr_jax.model.task import Prepared, Task
+from ulr_jax.measurement.kinds import Gaussian
+from ulr_jax.measurement.point_estimates import POINT_METHODS
+from ulr_jax.programs import stage
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.simulated_noise import (
@@ -31,8 +34,6 @@ from ulr_jax.selection.simulated_noise import (
 from ulr_jax.selection.sweep_result import SweepResult
 from ulr_jax.solvers.problem import Start
 from ulr_jax.tracing import AnyArray, check_key, is_concrete, on_cpu, working_dtype
-from ulr_jax.uncertainty.kinds import Gaussian
-from ulr_jax.uncertainty.point_estimates import POINT_METHODS
 
 PAPER_METHODS = ("original", "mle-gaussian", "mle-uniform", "pdf-gaussian", "pdf-uniform")
 PAPER_LEVELS = (0.01, 0.05, 0.10, 0.20)
@@ -150,7 +151,7 @@ def sweep_features(
     return values if sd is None else Gaussian(values, sd)
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@stage(static=("design",))
 def _features(
     task: Task, w: Array, repeat: Array, uneven: Array | None, design: _Design
 ) -> tuple[Array, Array | None]:
@@ -163,7 +164,7 @@ def _features(
             task = with_error_bars(task, method, estimate, w, multipliers, design.samples)
         else:
             task = perturb(task, estimate, jnp.asarray(method_factor(method)), w, multipliers)
-    centre, centre_low, scale = (part[None, :] for part in task.frame)
+    centre, centre_low, scale = (part[None, :] for part in task.scaling)
     values = task.features.values / scale + centre_low + centre
     if not design.corrections:
         return values, None
@@ -228,7 +229,7 @@ def _plan_stages(design: _Design, levels: int) -> _Stages:
     )
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@stage(static=("design",))
 def _sweep(
     task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design, uneven: Array | None = None
 ) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ulr_jax import Model, predict_logit, summary
 from ulr_jax.data.rows import check_rows
 from ulr_jax.data.tables import read_ids
-from ulr_jax.model.model import exact_intercept
+from ulr_jax.fitting.model import exact_intercept
 from ulr_jax.sklearn.features import is_uncertain, read_features
 from ulr_jax.sklearn.inputs import read_weights
 

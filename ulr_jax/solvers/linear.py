@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.losses.datafit import Moments
+from ulr_jax.likelihood.datafit import Moments
 from ulr_jax.tracing import AnyArray, matmul
 
 Operator = Callable[[Array], Array]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.losses.datafit import LinearDatafit
+from ulr_jax.likelihood.datafit import LinearDatafit
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, inner
 

@@ -1,7 +1,6 @@
 """Damped Newton with a Cholesky solve, and BFGS updates for as long as they serve."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ulr_jax.losses.datafit import Objective
+from ulr_jax.likelihood.datafit import Objective
+from ulr_jax.programs import stage
 from ulr_jax.solvers.descent import descend
 from ulr_jax.solvers.implicit import attach_derivative
 from ulr_jax.solvers.linear import factor
@@ -78,7 +78,7 @@ class _Function(Objective):
         return jnp.clip(jnp.abs(value), jnp.finfo(value.dtype).eps ** 0.5, 1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@stage(static=("function",))
 def newton(
     function: Callable[..., Array],
     initial: Any,

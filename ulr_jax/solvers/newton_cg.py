@@ -5,7 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from ulr_jax.losses.datafit import Moments
+from ulr_jax.likelihood.datafit import Moments
 from ulr_jax.solvers.linear import centring, conjugate_gradients
 from ulr_jax.solvers.problem import Problem
 

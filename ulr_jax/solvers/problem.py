@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ulr_jax.losses.datafit import Objective
+from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.tracing import AnyArray, pytree, static
 
 RUNNING = -1

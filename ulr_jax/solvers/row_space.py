@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.losses.datafit import LinearDatafit
+from ulr_jax.likelihood.datafit import LinearDatafit
 from ulr_jax.solvers.problem import Limits, Problem, Start
 
 # Bad scaling defeats the method. A preconditioned one takes over if so many steps gain little.

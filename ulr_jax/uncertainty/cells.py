@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ulr_jax.matrices.frame import Frame, apply_frame, choose_frame
+from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling
+from ulr_jax.measurement import readings
+from ulr_jax.measurement.container import Uncertain
+from ulr_jax.measurement.kinds import Draws, Gaussian, Interval, Replicates
+from ulr_jax.measurement.readings import floats, surely_none
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static, working_dtype
-from ulr_jax.uncertainty import readings
-from ulr_jax.uncertainty.container import Uncertain
-from ulr_jax.uncertainty.kinds import Draws, Gaussian, Interval, Replicates
-from ulr_jax.uncertainty.readings import floats, surely_none
 
 FAR = 1e9
-"""In the frame's units, the sd of a missing cell and the end of an open interval."""
+"""In the scaling's units, the sd of a missing cell and the end of an open interval."""
 
 
 @pytree
@@ -36,7 +36,7 @@ class Block:
 
 @pytree
 class Cells:
-    """Uncertain features in a frame.
+    """Uncertain features in a scaling.
 
     Attributes:
         values: (m, d) readings, means, midpoints or limits; 0 where missing.
@@ -98,22 +98,24 @@ def is_usable(X: Uncertain) -> AnyArray:
 
 
 @np.errstate(all="ignore")  # Bad values are reported through `is_usable`.
-def to_cells(X: Uncertain, weights: AnyArray | None, frame: Frame | None) -> tuple[Cells, Frame]:
-    """`X` in the given frame, or else in one that suits its rows with weight."""
+def to_cells(
+    X: Uncertain, weights: AnyArray | None, scaling: Scaling | None
+) -> tuple[Cells, Scaling]:
+    """`X` in the given scaling, or else in one that suits its rows with weight."""
     parts = [(part, at, _centres(part)) for part, at in readings.placed_parts(X)]
-    if frame is None:
-        frames = [choose_frame(centres, weights) for _, _, centres in parts]
+    if scaling is None:
+        scalings = [choose_scaling(centres, weights) for _, _, centres in parts]
         order = np.argsort(np.concatenate([at for _, at, _ in parts]))
-        xp = namespace(frames)
-        frame = Frame(*(xp.concatenate(field)[order] for field in zip(*frames, strict=True)))
+        xp = namespace(scalings)
+        scaling = Scaling(*(xp.concatenate(field)[order] for field in zip(*scalings, strict=True)))
 
     values, found = {}, defaultdict(list)
     for part, at, centres in parts:
-        own = Frame(*(field[at] for field in frame))
-        framed, missing = apply_frame(centres, own), centres != centres
+        own = Scaling(*(field[at] for field in scaling))
+        scaled, missing = apply_scaling(centres, own), centres != centres
         if not surely_none(missing):
-            framed = namespace(framed, missing).where(missing, 0, framed)
-        values[at[0]] = framed
+            scaled = namespace(scaled, missing).where(missing, 0, scaled)
+        values[at[0]] = scaled
         for field, array, kept in _describe(part, centres, missing, own):
             array = array if kept.all() else array[..., kept, :]
             array = array.astype(working_dtype(), copy=False)
@@ -127,7 +129,7 @@ def to_cells(X: Uncertain, weights: AnyArray | None, frame: Frame | None) -> tup
         correlations=tuple(found["correlations"]),
         spreads=tuple(block for block in found["spreads"] if block.columns),
     )
-    return cells, frame
+    return cells, scaling
 
 
 def _centres(part: Uncertain) -> AnyArray:
@@ -163,9 +165,9 @@ Piece = tuple[str, AnyArray, np.ndarray]
 
 
 def _describe(
-    part: Uncertain, centres: AnyArray, missing: AnyArray, frame: Frame
+    part: Uncertain, centres: AnyArray, missing: AnyArray, scaling: Scaling
 ) -> Iterator[Piece]:
-    every, scale = np.ones(part.shape[1], bool), frame.scale[:, None]
+    every, scale = np.ones(part.shape[1], bool), scaling.scale[:, None]
     if isinstance(part, Gaussian):
         yield from _describe_gaussian(part, missing, scale)
     elif isinstance(part, Replicates):
@@ -177,7 +179,7 @@ def _describe(
         yield "scatter", namespace(scatter).stack(scatter), every
         yield "sd", _with_missing(count.T**-0.5, missing), every
     elif isinstance(part, Interval):
-        ends = [apply_frame(floats(end), frame).T for end in (part.low, part.high)]
+        ends = [apply_scaling(floats(end), scaling).T for end in (part.low, part.high)]
         xp = namespace(ends)
         low, high = (
             xp.where(end != end, far, xp.clip(end, -FAR, FAR))

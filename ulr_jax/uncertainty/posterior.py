@@ -17,7 +17,7 @@ from ulr_jax.uncertainty.skew import Transform
 
 @pytree
 class Population:
-    """The distribution of the true features, in the model's frame: normal, after `transform`.
+    """The distribution of the true features, in the model's scaling: normal, after `transform`.
 
     Attributes:
         mean: (d,).

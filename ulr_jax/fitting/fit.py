@@ -1,0 +1,117 @@
+"""`fit`."""
+
+from typing import Any
+
+import jax
+
+from ulr_jax.devices import flat_mesh
+from ulr_jax.fitting import engine
+from ulr_jax.fitting.diagnosis import report
+from ulr_jax.fitting.member import build_member
+from ulr_jax.fitting.model import Model, assemble, estimates
+from ulr_jax.fitting.options import DEFAULT_MAX_STEPS
+from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting.sharding import mesh_of, shard_rows, with_automatic_axes
+from ulr_jax.fitting.starts import pilot, pilot_rows, shares_starts
+from ulr_jax.fitting.task import Task
+from ulr_jax.programs import stage
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    l1: Any = 0.0,
+    l2: Any = 0.0,
+    weights: Any = None,
+    standardize: bool = False,
+    classes: Any = None,
+    num_classes: int | None = None,
+    multiclass: str = "softmax",
+    class_weight: Any = None,
+    penalty_factor: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    firth: bool = False,
+    sensitivity: Any = None,
+    specificity: Any = None,
+    method: str | None = None,
+    solver: str = "auto",
+    curvature: str = "analytic",
+    early_stopping: Any = None,
+    tol: Any = None,
+    max_steps: Any = DEFAULT_MAX_STEPS,
+    key: jax.Array | None = None,
+    mesh: jax.sharding.Mesh | None = None,
+) -> Model:
+    """Minimises the weighted mean logistic loss + l1 · ‖β‖₁ + (l2 / 2) · ‖β‖².
+
+    The intercept is never penalised. The fit can be jitted, vmapped and differentiated; numbers
+    and arrays are traced, while names, flags and `num_classes` are static.
+
+    Args:
+        X: (m, d) features: an array, a data frame, a sparse matrix or uncertain features.
+        y: (m,) labels: booleans, probabilities in [0, 1], or two numbers of which the larger is
+            positive. With shape (m, T), T binary targets, each with its own model.
+        l1: The lasso strength.
+        l2: The ridge strength. scikit-learn's C is 1 / (total weight · strength).
+        weights: (m,) counts: a weight of 2 is the row twice.
+        standardize: Penalise the coefficients of features scaled by their weighted sd. Results
+            stay in the caller's units.
+        classes: (negative, positive), to say outright which label is which.
+        num_classes: K, for labels 0..K−1.
+        multiclass: "softmax" (joint), or one against the rest: "vote" or "normalized".
+        class_weight: One weight for each class in order, or "balanced".
+        penalty_factor: (d,) or (K, d) multipliers of both penalties; `inf` leaves a feature out.
+        offset: (m,) or (m, K), added to the logits.
+        intercept: False holds the intercept at zero.
+        firth: Adds Jeffreys's prior, which keeps the optimum finite on separated data.
+        sensitivity: The chance that a true positive is labelled positive, if labels can be wrong.
+        specificity: The same for a true negative. The model predicts the true label.
+        method: How to use uncertain features.
+        solver: "auto", "newton", "newton-cg", "nonlinear-cg", "row-space", "proximal-newton",
+            "interior-point" or "lbfgs".
+        curvature: "autodiff" takes second derivatives from JAX instead of their closed form.
+        early_stopping: True or an `EarlyStopping`, for Komarek's rules with "newton-cg".
+        tol: The fit ends when a Newton step would lower the objective by under tol² of its
+            value. By default 1e-4 in float32 and 1e-8 in float64.
+        max_steps: The most trial points to evaluate.
+        key: A random key, for methods that draw samples.
+        mesh: Devices to split the rows over. Features that are sharded already need none.
+
+    Returns:
+        A `Model`.
+
+    Raises:
+        ValueError: For a wrong shape or option; on concrete arrays, also for bad values. Under a
+            transformation those give the status `INVALID_INPUT` instead.
+
+    Warns:
+        ConvergenceWarning: If a fit on concrete arrays does not converge.
+
+    Example:
+        >>> model = fit([[0], [0], [1], [1]], [0, 1, 0, 1], weights=[30, 10, 10, 30])
+        >>> round(float(model.coef[0]), 3), model.status
+        (2.197, <Status.CONVERGED: 0>)
+    """
+    arguments = dict(locals())
+    mesh = flat_mesh(mesh_of(X) if mesh is None else mesh)
+    if mesh is not None:
+        arguments = with_automatic_axes(arguments, mesh) | {"mesh": mesh}
+    prepared = prepare(**arguments)
+    model = assemble(
+        prepared, fit_task(prepared.task if mesh is None else shard_rows(prepared.task))
+    )
+    report(prepared, model.status)
+    return model
+
+
+@stage
+def fit_task(task: Task) -> dict[str, Any]:
+    """The estimates from one fit to all of a task's rows."""
+    member = build_member(task)
+    start = None
+    if pilot_rows(task) is not None and shares_starts(task):
+        start = pilot(task, task.l1, task.l2, borrowed=False)
+    solution = engine.solve(task, member, task.l1, task.l2, start)
+    return estimates(task.scaling, solution) | {"population": member.learned}

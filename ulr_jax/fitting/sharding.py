@@ -1,0 +1,71 @@
+"""One fit with its rows split over devices."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from ulr_jax.devices import AXIS
+from ulr_jax.fitting.task import Task
+from ulr_jax.matrices.chunks import ChunkedMatrix
+from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.matrices.sharded import shard_matrix
+from ulr_jax.tracing import AnyArray, is_concrete, namespace
+
+
+def mesh_of(X: Any) -> Mesh | None:
+    """The devices that concrete features are already split over, if they are."""
+    for leaf in jax.tree.leaves(X if not isinstance(X, list | tuple) else ()):
+        if isinstance(leaf, jax.Array) and is_concrete(leaf) and not leaf.is_fully_replicated:
+            return getattr(leaf.sharding, "mesh", None)
+    return None
+
+
+def with_automatic_axes(arguments: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
+    """Moves arrays that span devices onto the flat `mesh`, split along their rows."""
+
+    def move(leaf: Any) -> Any:
+        if not (isinstance(leaf, jax.Array) and is_concrete(leaf) and len(leaf.devices()) > 1):
+            return leaf
+        split = not leaf.is_fully_replicated and len(leaf) % mesh.size == 0
+        return jax.device_put(leaf, NamedSharding(mesh, PartitionSpec(*[AXIS] * split)))
+
+    return {
+        name: jax.tree.map(move, value) if mesh_of(value) or isinstance(value, jax.Array) else value
+        for name, value in arguments.items()
+    }
+
+
+def shard_rows(task: Task) -> Task:
+    """The task with its rows split evenly over its mesh, after padding with rows of no weight."""
+    mesh, (rows, _) = task.mesh, task.shape
+    padded = -(-rows // mesh.size) * mesh.size
+
+    def pad(array: AnyArray, axis: int, mode: str = "edge") -> AnyArray:
+        widths = [(0, (padded - rows) * (at == axis % array.ndim)) for at in range(array.ndim)]
+        return array if padded == rows else namespace(array).pad(array, widths, mode)
+
+    def place(array: AnyArray, axis: int = -1, mode: str = "edge") -> AnyArray:
+        spec = PartitionSpec(*[None] * (axis % array.ndim), AXIS)
+        return jax.device_put(pad(array, axis, mode), NamedSharding(mesh, spec))
+
+    features = task.features
+    if isinstance(features, DenseMatrix):
+        features = shard_matrix(DenseMatrix(pad(features.values, 0)), padded, mesh)
+    elif isinstance(features, ChunkedMatrix):
+        features = shard_matrix(features, padded, mesh)
+    else:
+        # Beside the values, cells hold their rows last, or one entry that all rows share.
+        errors = dataclasses.replace(features, values=None)
+        errors = jax.tree.map(lambda leaf: place(leaf) if leaf.shape[-1] == rows else leaf, errors)
+        features = dataclasses.replace(errors, values=place(features.values, 0), sharded=True)
+    weights = np.ones(rows, task.targets.dtype) if task.weights is None else task.weights
+    return dataclasses.replace(
+        task,
+        features=features,
+        targets=place(task.targets),
+        weights=place(weights, mode="constant"),
+        offset=None if task.offset is None else place(task.offset),
+    )

@@ -1,0 +1,121 @@
+"""Sharing work between fits: each starts from a neighbour, which affects only its speed."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ulr_jax.fitting import methods
+from ulr_jax.fitting.engine import solve, stepper_of
+from ulr_jax.fitting.member import Member, build_member
+from ulr_jax.fitting.sizes import parameter_count
+from ulr_jax.fitting.solver_choice import WARM
+from ulr_jax.fitting.task import Task
+from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.matrices.scaling import spread_fractions
+from ulr_jax.solvers.problem import Solution, Start
+from ulr_jax.status import Status
+from ulr_jax.tracing import AnyArray
+
+_PILOT_ROWS_PER_PARAMETER = 200
+
+
+def start_from(solution: Solution, *, borrowed: bool = False, bounded: AnyArray = False) -> Start:
+    converged = solution.status == Status.CONVERGED
+    start = Start(solution.params, solution.memory, converged, converged & bounded, borrowed)
+    return lax.stop_gradient(start)
+
+
+def cold_start(task: Task) -> Start | None:
+    """A start that no solver will use, to begin a scan with."""
+    if not shares_starts(task):
+        return None
+    stack, size = task.targets.shape[:-1], task.shape[1] + 1
+    params = jnp.zeros((*stack, size), task.targets.dtype)
+    unusable = jnp.zeros(stack if task.structure.separate_targets else (), bool)
+    if task.structure.solver == "row-space":
+        return Start(params, jnp.zeros_like(task.targets), unusable, unusable)
+    if task.structure.separate_targets:
+        return Start(params, jax.vmap(stepper_of(task, size).blank)(params), unusable, unusable)
+    return Start(params, stepper_of(task, params.size).blank(params), unusable, unusable)
+
+
+def shares_starts(task: Task) -> bool:
+    """Whether a fit ends at the same point from any start, so that it may use a neighbour's."""
+    structure, stops_early = task.structure, task.early_stopping is not None
+    convex = (
+        methods.is_convex(structure.method) and not structure.firth and task.label_accuracy is None
+    )
+    return convex and not stops_early and structure.solver in WARM
+
+
+def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
+    """Every (l1, l2) of a grid, flat, with l2 changing fastest."""
+    l1, l2 = jnp.meshgrid(jnp.ravel(l1), jnp.ravel(l2), indexing="ij")
+    return l1.ravel(), l2.ravel()
+
+
+def along_penalties(
+    task: Task, member: Member, start: Start | None, keep: Callable[[Solution], Any], **flags: bool
+) -> tuple[Any, Start | None]:
+    """Solves at each of `penalty_pairs`, each from the one before.
+
+    Returns:
+        `keep(solution)` for each pair, stacked; and a start for a neighbouring problem.
+    """
+    pairs = penalty_pairs(task.l1, task.l2)
+
+    def stage(start: Start | None, pair: tuple[Array, Array]) -> tuple[Start | None, Any]:
+        solution = solve(task, member, *pair, start, **flags)
+        return start_from(solution) if shares_starts(task) else None, keep(solution)
+
+    if len(pairs[0]) == 1:
+        start, kept = stage(start, (pairs[0][0], pairs[1][0]))
+        return jax.tree.map(lambda leaf: leaf[None], kept), start
+    start, kept = lax.scan(stage, cold_start(task) if start is None else start, pairs)
+    return kept, start
+
+
+def shared_start(task: Task) -> Start | None:
+    """A start for fits to subsets of the task's rows, where one pays."""
+    single = task.l1.size == task.l2.size == 1
+    # Without a rank check, tied L1 solutions would be settled by rows outside the subset. A start
+    # in the space of rows loses most of its worth when some of them go.
+    checkable = task.structure.direct or task.structure.solver == "newton-cg"
+    if not (single and checkable and shares_starts(task)):
+        return None
+    return pilot(task, task.l1.reshape(()), task.l2.reshape(()), borrowed=True)
+
+
+def pilot_rows(task: Task) -> np.ndarray | None:
+    """An evenly spread sample that can stand in for tall dense data; None if none pays."""
+    rows, size = task.shape[0], parameter_count(task)
+    count = max(4096, min(_PILOT_ROWS_PER_PARAMETER * size, rows // 16))
+    plain = isinstance(task.features, DenseMatrix) and task.structure.direct
+    if not plain or rows < 8 * count or count < 30 * size:
+        return None
+    return (spread_fractions(count) * rows).astype(np.int32)
+
+
+def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
+    """A start and its curvature, from one fit to all rows or to a sample of them.
+
+    Args:
+        borrowed: Whether the fits that use it train on only some of the task's rows.
+    """
+    task, rows = lax.stop_gradient(task), pilot_rows(task)
+    if rows is not None:
+        targets, weights, offset = jax.tree.map(
+            lambda array: array[..., rows], (task.targets, task.weights, task.offset)
+        )
+        features = DenseMatrix(task.features.values[rows])
+        task = dataclasses.replace(
+            task, features=features, targets=targets, weights=weights, offset=offset
+        )
+    solution = solve(task, build_member(task), *lax.stop_gradient((l1, l2)), exact_memory=True)
+    # If some of the rows have a finite optimum and full rank, then so have all of them.
+    return start_from(solution, borrowed=borrowed, bounded=solution.full_rank & (not borrowed))

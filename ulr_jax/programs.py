@@ -1,0 +1,163 @@
+"""Stages, and the bounded cache of the programs that they compile.
+
+A stage is a pure function with its own `jit`. Calls on concrete arrays share its compiled
+programs, and an outer `jit` inlines it. JAX keeps an executable for as long as its function lives,
+and on CPU each holds hundreds of memory maps, of which Linux allows a process about 65,000. So
+each program here belongs to a function of its own, which is dropped when it falls out of use.
+"""
+
+import collections
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
+
+import jax
+import jaxlib
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_PROGRAMS = 128
+_MAX_MEMORY_MAPS = 30_000
+_ALWAYS_KEPT = 16  # One call's stages must not evict each other.
+_SMALL_INPUT = 2**18
+# The older code generator compiles 2.5 times sooner. Later versions of jaxlib lack the option.
+_QUICK = {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__.startswith("0.10.") else None
+
+with jax.core.eval_context():  # This module may first be imported under a trace.
+    _TOP_LEVEL = get_opaque_trace_state()
+
+
+class Call(NamedTuple):
+    """One eager call of a stage. `new` says whether it had to compile."""
+
+    name: str
+    new: bool
+    lower: Callable[[], jax.stages.Lowered]
+
+
+_programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+_lock = threading.Lock()
+_logs: list[list[Call]] = []
+
+
+def default_platform() -> str:
+    device = jax.config.values["jax_default_device"]
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
+def eager(*trees: object) -> bool:
+    """Whether Python may branch on values: nothing is being traced, and no leaf is a tracer."""
+    return get_opaque_trace_state() == _TOP_LEVEL and not any(
+        type(leaf) is not np.ndarray and isinstance(leaf, jax.core.Tracer)
+        for leaf in jax.tree_util.tree_leaves(trees)
+    )
+
+
+@overload
+def stage(function: Callable[P, T], /, *, static: tuple[str, ...] = ()) -> Callable[P, T]: ...
+@overload
+def stage(
+    *, static: tuple[str, ...] = (), heavy: bool = False
+) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+def stage(function: Any = None, /, *, static: tuple[str, ...] = (), heavy: bool = False) -> Any:
+    """Makes a pure function of pytrees a stage.
+
+    Args:
+        function: The function, when this is used without arguments.
+        static: The names of the arguments that are hashable constants.
+        heavy: The work is large even for small inputs, so fast code matters more than how soon
+            it compiles.
+    """
+    if function is None:
+        return functools.partial(stage, static=static, heavy=heavy)
+    names = tuple(inspect.signature(function).parameters)
+    by_position = min((names.index(name) for name in static if name in names), default=None)
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if by_position is not None and len(args) > by_position:
+            keywords.update(zip(names[by_position:], args[by_position:], strict=False))
+            args = args[:by_position]
+        constants = tuple([(name, keywords.pop(name)) for name in static if name in keywords])
+        leaves, tree = jax.tree_util.tree_flatten((args, keywords))
+        top = get_opaque_trace_state() == _TOP_LEVEL
+        types = tuple(map(_type_of if top else _traced_type_of, leaves))
+        key = (function, tree, constants, types, top, jax.enable_x64.value, default_platform())
+        with _lock:
+            program = _programs.get(key)
+            new = program is None
+            if program is None:
+                _make_room()
+                quick = top and not heavy and _small_on_cpu(leaves)
+                program = _programs[key] = _jit(function, tree, dict(constants), quick)
+            _programs.move_to_end(key)
+        for log in _logs if top else ():
+            log.append(Call(function.__name__, new, functools.partial(program.lower, *leaves)))
+        return program(*leaves)
+
+    return call
+
+
+@contextlib.contextmanager
+def recorded() -> Iterator[list[Call]]:
+    """Lists the eager calls of stages that are made within the block."""
+    _logs.append([])
+    try:
+        yield _logs[-1]
+    finally:
+        _logs.pop()
+
+
+def _type_of(leaf: Any) -> Hashable:
+    try:
+        return leaf.shape, leaf.dtype
+    except AttributeError:
+        return type(leaf)
+
+
+def _traced_type_of(leaf: Any) -> Hashable:
+    """An eager `vmap` or `grad` compiles for each batch size and choice of mapped arguments."""
+    inner = getattr(leaf, "val", getattr(leaf, "primal", None))
+    return _type_of(leaf), type(leaf), None if inner is None else _traced_type_of(inner)
+
+
+def _small_on_cpu(leaves: list[Any]) -> bool:
+    return default_platform() == "cpu" and sum(map(np.size, leaves)) <= _SMALL_INPUT
+
+
+def _jit(function: Callable[..., Any], tree: Any, constants: dict[str, Any], quick: bool) -> Any:
+    def program(*leaves: Any) -> Any:
+        args, keywords = jax.tree_util.tree_unflatten(tree, leaves)
+        return function(*args, **keywords, **constants)
+
+    program.__name__ = program.__qualname__ = function.__name__
+    return jax.jit(program, compiler_options=_QUICK if quick else None)
+
+
+def _make_room() -> None:
+    """Drops the least recently used programs. They differ in size, so maps are counted too."""
+    keep = MAX_PROGRAMS - 1
+    # A trace compiles nothing, and counting takes milliseconds.
+    if len(_programs) > _ALWAYS_KEPT and not _staging() and memory_maps() > _MAX_MEMORY_MAPS:
+        keep = max(_ALWAYS_KEPT, len(_programs) * 3 // 4)
+    while len(_programs) > keep:
+        _programs.popitem(last=False)
+
+
+def _staging() -> bool:
+    return isinstance(jax.device_put(0.0), jax.core.Tracer)
+
+
+def memory_maps() -> int:
+    """How many memory maps this process holds; 0 where the system does not say."""
+    try:
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+    except OSError:
+        return 0

@@ -1,0 +1,1 @@
+"""Fits to rows that are read a block at a time."""
