@@ -29,7 +29,7 @@ LAYERS = [
     {"uncertainty", "population"},
     {"measurement"},
     {"matrices"},
-    {"devices"},
+    {"devices", "linalg", "compilation_cache"},
     {"tracing", "status", "atomic"},
     {"programs"},
     {"data"},
