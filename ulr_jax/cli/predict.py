@@ -14,10 +14,10 @@ from ulr_jax.cli import inputs, terminal
 from ulr_jax.files.errors import blaming
 from ulr_jax.files.formats import TABLE_FORMATS
 from ulr_jax.files.writing import write_delimited
+from ulr_jax.fitting.storage import load_with_metadata
 from ulr_jax.frames.cells import fold
 from ulr_jax.frames.rows import complete_rows, rows_where
 from ulr_jax.frames.saving import damaged, saved_columns
-from ulr_jax.model.storage import load_with_metadata
 
 
 def run(arguments: Namespace) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def save(path: AnyPath, model: "Model", columns: Columns) -> None:
     """Saves a model with the `Columns` whose features it was fitted to."""
-    from ulr_jax.model import storage
+    from ulr_jax.fitting import storage
 
     if list(getattr(model, "feature_names", None) or ()) != columns.names:
         raise ValueError(f"the model was not fitted to these columns' features, {columns.names}")
@@ -26,7 +26,7 @@ def save(path: AnyPath, model: "Model", columns: Columns) -> None:
 
 def load(path: AnyPath) -> tuple["Model", Columns]:
     """The model and the columns that `save` or `ulr-jax fit` wrote."""
-    from ulr_jax.model import storage
+    from ulr_jax.fitting import storage
 
     model, metadata = storage.load_with_metadata(path)
     if "columns" not in metadata:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ulr_jax import linalg
-from ulr_jax.losses.datafit import Objective
+from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.tracing import map_in_blocks, matmul
 
 
