@@ -3,7 +3,7 @@
 Names load on first use, so that importing the package does not import JAX.
 """
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,10 +25,11 @@ _LAYERS = (
 
 
 def __getattr__(name: str) -> Any:
-    if name in _EDGES + _LAYERS:
+    public = name.isidentifier() and not name.startswith("_")
+    # `from ulr_jax import cli` asks here first, and must not load the whole API by doing so.
+    if public and importlib.util.find_spec(f"ulr_jax.{name}"):
         return importlib.import_module(f"ulr_jax.{name}")
-    # `from ulr_jax import cli` asks here first, and must not load JAX by doing so.
-    if name == "__all__" or not (name.startswith("_") or name in ("api", "cli")):
+    if public or name == "__all__":
         api = importlib.import_module("ulr_jax.api")
         if name == "__all__" or name in api.__all__:
             globals()[name] = getattr(api, name)

@@ -175,7 +175,10 @@ def test_missing_value_codes_are_kept_for_prediction(run, advice, capsys):
     assert row.odds_ratio == pytest.approx(9, rel=1e-4) and "Dropped 3 of 83" in output
     write("id,smoker\n-999,1\n2,-999\n3,0\n4,0\n", "new.csv")
     assert "row 3, column 'smoker'" in run("predict m.ulr new.csv", 1)
-    assert main(shlex.split("predict m.ulr new.csv --keep id --drop-incomplete --where smoker>=0")) == 0
+    assert (
+        main(shlex.split("predict m.ulr new.csv --keep id --drop-incomplete --where smoker>=0"))
+        == 0
+    )
     output, error = capsys.readouterr()
     result = pd.read_csv(io.StringIO(output))
     assert result[["row", "id"]].to_numpy().tolist() == [[2, -999], [4, 3], [5, 4]]

@@ -55,7 +55,8 @@ def test_a_header_or_a_cell_may_start_with_a_hash(read):
 
 
 @pytest.mark.parametrize(
-    ("units", "rows"), [("mg/L,s,\n", [2]), ("(kg),[m],text\n", [2]), ("d,%,\n---,---,--\n", [2, 3])]
+    ("units", "rows"),
+    [("mg/L,s,\n", [2]), ("(kg),[m],text\n", [2]), ("d,%,\n---,---,--\n", [2, 3])],
 )
 def test_a_row_of_units(read, tmp_path, units, rows):
     text = f"x,z,y\n{units}{BODY}"

@@ -89,7 +89,11 @@ def test_value_labels_become_categories(tmp_path, name):
     with pytest.raises(ValueError, match=r"'Refused' is not a number.* --missing 'Refused'"):
         frames.describe(read, label="y")
     data = frames.training_data(read, label="y", missing=["Refused"], drop_incomplete=True)
-    assert data.X.to_dict("list") == {"arm=low": [1, 0, 0], "arm=high": [0, 1, 0], "age": [30, 50, 70]}
+    assert data.X.to_dict("list") == {
+        "arm=low": [1, 0, 0],
+        "arm=high": [0, 1, 0],
+        "age": [30, 50, 70],
+    }
     assert (data.columns.label.classes, data.y.tolist()) == (("No", "Yes"), [0, 0, 1])
 
 

@@ -25,9 +25,7 @@ def as_pandas(table: Table) -> pd.DataFrame:
                 f"expected a pandas, polars or pyarrow table, got {type(table).__name__}."
                 " Collect a lazy one first"
             ) from None
-        return pd.DataFrame(
-            {name: _pandas_column(wrapped[name]) for name in wrapped.columns}
-        )
+        return pd.DataFrame({name: _pandas_column(wrapped[name]) for name in wrapped.columns})
     if table.columns.nlevels > 1:
         raise ValueError("the columns have several levels of names: give each a single name")
     frame = table.rename(columns=str)
