@@ -40,7 +40,7 @@ def test_a_truncated_entry_is_repaired(tmp_path, kept):
         assert jax.jit(lambda x: x + 41)(1) == 42
 
     run()
-    (path,) = tmp_path.glob("ulr-jax/compiled/*-cache")
+    (path,) = tmp_path.glob("ulr-jax/compiled/*lambda*-cache")
     written = path.stat().st_mtime_ns
     run()
     assert path.stat().st_mtime_ns == written

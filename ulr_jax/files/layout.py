@@ -1,6 +1,7 @@
 """Finds a table's separator, header and decimal mark from its first rows."""
 
 import csv
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -30,9 +31,12 @@ def holds_data(row: Sequence[str]) -> bool:
 
 def split(lines: Sequence[str], separator: str) -> tuple[Rows, list[int]]:
     """The rows, and the number of lines that have been used by the end of each."""
-    # A stray quote in a comment would swallow the rows after it.
-    lines = [x.replace('"', "") if is_comment(x) and x.count('"') % 2 else x for x in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    read = functools.partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    # An open quote in a comment would swallow the rows after it.
+    reader = read(
+        line.replace('"', "") if is_comment(line) and len(list(read([line, "-"]))) < 2 else line
+        for line in lines
+    )
     found = [(row, reader.line_num) for row in reader]
     return [row for row, _ in found], [end for _, end in found]
 

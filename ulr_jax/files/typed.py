@@ -100,7 +100,7 @@ def _with_astropy(path: AnyPath, format: str, encoding: str, sheet: str | None) 
                     **({"hdu": which} if format == "fits" else options),
                 )
             except (Warning, ValueError) as error:
-                if not re.search("multiple tables|specified hdu", str(error), re.IGNORECASE):
+                if not re.search("multiple tables|hdu=", str(error), re.IGNORECASE):
                     raise
                 first = int(format == "fits")
                 raise ValueError(

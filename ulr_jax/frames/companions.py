@@ -73,7 +73,8 @@ def refuse_companions(
         raise ValueError(f"column {name!r} looks like the {role} of {value!r}. {remedy}")
     for name in free:
         column = frame[name]
-        if cells.among(column, ("<", "<=", "≤", ">", ">=", "≥")).any():
+        has_signs = cells.among(column, ("<", "<=", "≤", ">", ">=", "≥")).any()
+        if has_signs and np.isnan(cells.loose_numbers(column)).all():
             remedy = _flag_remedy(column, _numeric_neighbour(frame, name, values), "")
             raise ValueError(f"column {name!r} looks like the flag of a limit. {remedy}")
 

@@ -113,7 +113,7 @@ def _with_error_bars(
     if len(bars) == 2 and not (bars[0] > 0).any():
         bars[0] = abs(bars[0])  # Written as −0.2.
     if allow_missing:
-        values = np.where(np.isnan(bars).any(axis=0), np.nan, values)
+        values = np.where(np.isnan(np.array(bars)).any(axis=0), np.nan, values)
     read = ~np.isnan(values)
     negative = "is negative, which an error cannot be"
     negative += ". Name the lower error first, then the upper" if len(bars) == 2 else ""
