@@ -65,7 +65,8 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+# Other versions have neither fault, and `test_linalg` checks that all LAPACK calls are guarded.
+@pytest.mark.parametrize("name", PROGRAMS if FAULTY else ["bootstrap"])
 def test_the_program_is_safe_on_cpu(name):
     lowered = lower(PROGRAMS[name], X, Y)
     assert not batched_lapack_calls(lowered)

@@ -53,7 +53,10 @@ def solve(
 
     def fit_noisier(job: tuple[Array, Array]) -> Solution:
         noise = jax.random.normal(jax.random.fold_in(key, job[0]), (len(at), rows), sd.dtype)
-        noise = noise if root is None else sum_along(root * repeat_along(noise, len(at)), 1)
+        if root is not None:
+            # Derivatives sum over the jobs. A selection by each job guards that; see `unfused`.
+            noise = repeat_along(noise, len(at))
+            noise = sum_along(jnp.where(noise == 0, 0, root) * noise, 1)
         noisier = values.at[:, at].set(filled + job[1] * (sd * noise).T)
         return plain_fit(DenseMatrix(noisier))._replace(memory=None)
 

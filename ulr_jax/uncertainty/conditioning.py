@@ -70,7 +70,7 @@ def invert(matrices: Array) -> Array:
         # Gauss-Jordan's whole step is one outer product, but for a 2 left on the diagonal.
         row = lax.dynamic_slice_in_dim(swept, at * size, size)
         vector = row - eye[at]
-        vector, scaled = lax.optimization_barrier((vector, vector / row[at][None]))
+        vector, scaled = lax.optimization_barrier((vector, vector / repeat_along(row[at], size)))
         return swept - vector[first] * scaled[second], None
 
     swept = lax.scan(eliminate, matrices.reshape(size * size, -1), jnp.arange(size))[0]

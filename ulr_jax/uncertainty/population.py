@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax import linalg
-from ulr_jax.tracing import AnyArray, matmul
+from ulr_jax.tracing import AnyArray, matmul, repeat_along
 from ulr_jax.uncertainty.cells import FAR, Cells, columns_of
 from ulr_jax.uncertainty.conditioning import Evidence, condition, map_blocks
 from ulr_jax.uncertainty.fixed_point import fixed_point
@@ -58,7 +58,7 @@ def _spread(values: Array, sd: Array, shares: Array) -> tuple[Array, Array, Arra
     noise = sd * sd
 
     def reweigh(variance: Array, _: None) -> tuple[Array, Array]:
-        weights = shares[None] * jnp.square(1 / (1 + noise / variance[:, None]))
+        weights = repeat_along(shares, len(sd)) * jnp.square(1 / (1 + noise / variance[:, None]))
         mean = _mean(values, weights)
         return _mean(jnp.square(values - mean[:, None]), weights) + _LEAST_VARIANCE, mean
 
@@ -112,7 +112,7 @@ def _improve(fit: _Regression, data: _Data) -> tuple[_Regression, Array]:
         design, evidence, weights = block
         shift, covariance, _ = condition(matmul(fit.slopes, design), precision, evidence)
         white = matmul(whiten, shift)
-        weighted = white * weights[None]
+        weighted = white * repeat_along(weights, len(white))
         shared = covariance.shape[-1] == 1
         unknown = matmul(covariance, weights.sum(keepdims=True) if shared else weights)
         return matmul(weighted, design.T), matmul(weighted, white.T), unknown
