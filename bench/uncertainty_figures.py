@@ -12,7 +12,7 @@ import ulr_jax as ulr
 from bench.harness import data_file
 from bench.latent import COEF, simulate
 from ulr_jax.datasets import paper_set
-from ulr_jax.fitting.methods import plain_features
+from ulr_jax.fitting import plain_features
 
 KEY = jax.random.key(0)
 POPULATIONS = {

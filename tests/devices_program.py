@@ -25,8 +25,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ulr_jax as ulr
-from ulr_jax.fitting.fit import fit_task
-from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting import fit_task, prepare
 from ulr_jax.fitting.sharding import shard_rows
 
 KEY = jax.random.key(0)
@@ -57,7 +56,7 @@ def traffic():
     """No exchange between devices may be as long as one device's rows."""
     for name, features in KINDS.items():
         task = shard_rows(prepare(features, Y, l2=1e-3, mesh=MESH).task)
-        program = fit_task.lower(task).compile().as_text()
+        program = jax.jit(fit_task).lower(task).compile().as_text()
         pattern = r"= (.*) (?:all-reduce|all-gather|all-to-all|collective-permute)(?:-start)?\("
         shapes = re.findall(r"\[([\d,]+)\]", " ".join(re.findall(pattern, program)))
         assert shapes

@@ -11,7 +11,6 @@ import pytest
 
 import ulr_jax
 from ulr_jax.fitting.options import FitOptions
-from ulr_jax.fitting.prepare import prepare
 
 ROOT = Path(ulr_jax.__file__).parent
 # Each may import from its own line and from those below it.
@@ -70,7 +69,7 @@ def test_no_modules_import_each_other():
             yield from {name, name.rpartition(".")[0]} & paths.keys()
 
     graph = {name: set(modules_used(path)) for name, path in paths.items()}
-    assert "ulr_jax.fitting.engine" in graph["ulr_jax.fitting.fit"]
+    assert "ulr_jax.fitting.stages" in graph["ulr_jax.fitting.fit"]
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(paths)
 
 
@@ -79,8 +78,6 @@ def test_reading_tables_does_not_load_jax():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
-def test_every_function_has_the_options_and_defaults_of_fit():
-    public, shared = (dict(inspect.signature(f).parameters) for f in (ulr_jax.fit, prepare))
-    del shared["penalty_grid"]
-    assert {n: p.default for n, p in public.items()} == {n: p.default for n, p in shared.items()}
-    assert public.keys() - {"X", "y", "key"} == FitOptions.__annotations__.keys()
+def test_every_function_has_the_options_of_fit():
+    keywords = inspect.signature(ulr_jax.fit).parameters.keys()
+    assert keywords - {"X", "y", "key"} == FitOptions.__annotations__.keys()

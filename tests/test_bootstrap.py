@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 
 import ulr_jax as ulr
 from tests.cases import simulate, table
-from ulr_jax.fitting import engine
 from ulr_jax.inference import bootstrapping, prediction
 from ulr_jax.inference.resampling import random_words, resampler
 
@@ -117,7 +116,7 @@ def test_copies_within_a_group_add_no_information():
 
 def test_draws_do_not_depend_on_the_block_or_their_number(monkeypatch):
     expected = ulr.bootstrap(KEY, *table()).coef[:7]
-    monkeypatch.setattr(engine, "members_per_block", lambda task: 3)
+    monkeypatch.setattr(bootstrapping, "samples_per_block", lambda task: 3)
     assert_allclose(ulr.bootstrap(KEY, *table(), draws=7).coef, expected, atol=1e-3)
     assert not np.allclose(ulr.bootstrap(jax.random.key(1), *table(), draws=7).coef, expected)
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import ulr_jax as ulr
+from ulr_jax.fitting import plain_features, scale_features
 from ulr_jax.fitting.diagnosis import explain_features
-from ulr_jax.fitting.methods import condition, plain_features
 from ulr_jax.uncertainty.cells import is_usable
 
 VALUES = np.arange(8.0).reshape(4, 2)
@@ -68,9 +68,9 @@ def test_plain_features_take_midpoints_limits_and_means():
 
 
 def test_exact_columns_and_shared_errors_take_the_cheap_path():
-    cells = condition(ulr.Gaussian(VALUES, np.tile([0, 0.5], (4, 1))), None, "latent")[0]
+    cells = scale_features(ulr.Gaussian(VALUES, np.tile([0, 0.5], (4, 1))), None, "latent")[0]
     assert cells.sd.columns == (1,) and cells.sd.array.shape == (1, 1)
-    assert condition(ulr.Interval(VALUES, VALUES), None, "latent")[0].ends is None
+    assert scale_features(ulr.Interval(VALUES, VALUES), None, "latent")[0].ends is None
 
 
 @pytest.mark.parametrize(

@@ -115,14 +115,14 @@ def recorded() -> Iterator[list[Call]]:
         _logs.pop()
 
 
-def _type_of(leaf: Any) -> Hashable:
+def _type_of(leaf: Any) -> object:
     try:
         return leaf.shape, leaf.dtype
     except AttributeError:
         return type(leaf)
 
 
-def _traced_type_of(leaf: Any) -> Hashable:
+def _traced_type_of(leaf: Any) -> object:
     """An eager `vmap` or `grad` compiles for each batch size and choice of mapped arguments."""
     inner = getattr(leaf, "val", getattr(leaf, "primal", None))
     return _type_of(leaf), type(leaf), None if inner is None else _traced_type_of(inner)

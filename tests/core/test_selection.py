@@ -191,9 +191,7 @@ def test_l1_path_with_an_unpenalised_feature():
 
 def test_small_blocks_give_the_same_result(monkeypatch):
     whole = ulr.cross_validate(KEY, X, Y, l2=0.01, folds=7, repeats=2)
-    monkeypatch.setattr(
-        "ulr_jax.selection.fold_fits.members_per_block", lambda task, targets=None: 3
-    )
+    monkeypatch.setattr("ulr_jax.selection.fold_fits.samples_per_block", lambda task: 3)
     jax.clear_caches()
     blocked = ulr.cross_validate(KEY, X, Y, l2=0.01, folds=7, repeats=2)
     assert_array_equal(blocked.fold_ids, whole.fold_ids)

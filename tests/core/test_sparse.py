@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import ulr_jax as ulr
-from ulr_jax.fitting.member import build_member, pose
-from ulr_jax.fitting.prepare import prepare
+from ulr_jax.fitting import prepare
+from ulr_jax.fitting.training import penalised_problem, training_set
 from ulr_jax.matrices import layout
 from ulr_jax.solvers.descent import descend
 from ulr_jax.solvers.projected_cg import ProjectedCG
@@ -233,7 +233,7 @@ def test_a_coefficient_comes_back_from_where_its_rows_are_saturated():
 
     @jax.jit
     def solve(task, start):
-        problem = pose(task, build_member(task), task.l1, task.l2)[0]
+        problem = penalised_problem(task, training_set(task), task.l1, task.l2)[0]
         return descend(problem, ProjectedCG(nonlinear=True), start, task.limits)
 
     solution = solve(task, far)

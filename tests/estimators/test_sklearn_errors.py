@@ -159,7 +159,6 @@ def test_masked_cells_are_missing():
         )
 
 
-@pytest.mark.xfail(reason="a Model does not yet honour an edited intercept")
 def test_edited_coefficients_are_used():
     estimator = LogisticRegression().fit(X, Y, X_sd=SD)
     estimator.intercept_ += 2

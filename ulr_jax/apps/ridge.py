@@ -1,4 +1,4 @@
-"""The ridge fits that the applications share, in shapes that seldom need a new compilation."""
+"""The ridge fits that the applications share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,8 +12,6 @@ from ulr_jax.tracing import round_up
 
 RANKING_TOLERANCE = 3e-3
 _DENSE_CELLS = 2**20
-# All problems up to this shape share one compiled program.
-_SMALL = (4096, 64)
 
 
 def strength(C: float, total_weight: float) -> float:
@@ -36,19 +34,8 @@ def fit_ridge(
     weights = np.ones(rows) if weights is None else weights
     if sp.issparse(X) and rows * columns <= max(_DENSE_CELLS, 8 * X.nnz):
         X = X.toarray()
-    height = padded_size(rows)
-    if rows <= _SMALL[0] and columns <= _SMALL[1]:
-        height, X = _SMALL[0], np.pad(X, ((0, 0), (0, _SMALL[1] - columns)))
-    # Padding repeats real rows, without weight.
-    taken = np.arange(height) % rows
-    model = fit(
-        X[taken],
-        y[taken].astype(bool),
-        l2=strength(C, weights.sum()),
-        weights=np.pad(weights.astype(float), (0, height - rows)),
-        tol=1e-3,
-    )
-    return np.asarray(model.coef, float)[:columns], float(model.intercept)
+    model = fit(X, y.astype(bool), l2=strength(C, weights.sum()), weights=weights, tol=1e-3)
+    return np.asarray(model.coef, float), float(model.intercept)
 
 
 def equal_blocks(count: int, most: int) -> Iterator[np.ndarray]:

@@ -82,7 +82,7 @@ def _read(
 
 def _predictions(model: "ulr.Model", X: Any, label: frames.Label | None) -> dict[str, np.ndarray]:
     probability = np.asarray(ulr.predict_proba(model, X))
-    if model.structure.outcome == "multilabel":
+    if model.spec.outcome == "multilabel":
         return {f"probability_{at}": column for at, column in enumerate(probability.T)}
     classes = np.asarray(model.classes) if label is None else np.array(label.classes, object)
     if probability.ndim == 1:

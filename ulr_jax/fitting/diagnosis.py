@@ -9,60 +9,96 @@ from typing import Any
 
 import numpy as np
 
-from ulr_jax.fitting import methods
+from ulr_jax.fitting import correction
+from ulr_jax.fitting.features import correct, has_errors
 from ulr_jax.fitting.labels import encode_labels
-from ulr_jax.fitting.member import row_counts
-from ulr_jax.fitting.task import Prepared, Task
-from ulr_jax.measurement.readings import faults, placed_parts, point_values
-from ulr_jax.programs import stage
+from ulr_jax.fitting.padding import pad_task
+from ulr_jax.fitting.sizes import parameter_count
+from ulr_jax.fitting.solver_choice import MAX_FIRTH_PARAMETERS
+from ulr_jax.fitting.task import Prepared, Task, row_counts
+from ulr_jax.programs import eager
 from ulr_jax.status import ADVICE, ConvergenceWarning, Status
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
-def report(prepared: Prepared, status: AnyArray) -> None:
-    """Raises for invalid input, and warns of fits that did not converge. Silent when traced."""
+def report(prepared: Prepared, status: AnyArray, fold_ids: AnyArray | None = None) -> None:
+    """Raises for invalid input, and warns of fits that did not converge. Silent when traced.
+
+    `fold_ids`, (repeats, m), say which rows the fits left out, if they were folds.
+    """
     if status is Status.CONVERGED or not is_concrete(status):
         return
-    status = np.asarray(status)
+    status, task = np.asarray(status), prepared.task
     if not status.any():
         return
     if (status == Status.INVALID_INPUT).any() and is_concrete(prepared.arguments):
         explain_invalid(prepared)
     counts = {kind: int((status == kind).sum()) for kind in ADVICE}
+    advice = dict(ADVICE)
+    if counts[Status.SEPARATED] and is_concrete(task, fold_ids):
+        advice[Status.SEPARATED] = _why_no_optimum(task, fold_ids)
     findings = [
         ("The fit" if status.size == 1 else f"{count} of {status.size} fits")
-        + f" {ADVICE[kind]} ({kind.name})."
+        + f" {advice[kind]} ({kind.name})."
         for kind, count in counts.items()
         if count
     ]
-    if counts[Status.NOT_IDENTIFIED] and is_concrete(prepared.task):
-        findings += _explain_unidentified(prepared.task, prepared.feature_names)
+    if counts[Status.NOT_IDENTIFIED] and has_errors(task) and eager(task):
+        findings += _explain_unidentified(task, prepared.feature_names)
     if findings:
         warnings.warn(" ".join(findings), ConvergenceWarning, stacklevel=3)
 
 
-@stage
-def _identified(task: Task, counts: AnyArray) -> AnyArray:
-    population = methods.learn(task, counts)
-    return population and population.identified
+def _why_no_optimum(task: Task, fold_ids: AnyArray | None) -> str:
+    """The cause of `SEPARATED`, with a remedy that these options allow."""
+    spec = task.spec
+    penalised = np.min(spec.l1) > 0 or np.min(spec.l2) > 0
+    exempt = spec.penalty_factor is not None and np.min(spec.penalty_factor) == 0
+    if spec.likelihood.joint:
+        absent = _absent_classes(task, fold_ids)
+        # With every coefficient penalised, only the intercept of an absent class can run off.
+        if absent or (penalised and not exempt):
+            named = f"class {', '.join(map(str, absent))}" if absent else "some class"
+            return (
+                f"had no training rows of {named}, whose intercept then has no finite optimum:"
+                " merge so rare a class with another, or drop its rows and renumber the classes"
+            )
+    remedy = "raise each penalty_factor of 0, with l2 set" if exempt else "add l2"
+    if not correction.is_convex(spec.method) or spec.label_accuracy is not None:
+        return (
+            "found that the stated errors alone can explain every misplaced label, so no finite"
+            f" optimum exists: check that they are not too large, or {remedy}"
+        )
+    if parameter_count(task) <= MAX_FIRTH_PARAMETERS:
+        remedy += ", or use Firth's correction (firth=True)"
+    return f"found the classes separated, so no finite optimum exists: {remedy}"
+
+
+def _absent_classes(task: Task, fold_ids: AnyArray | None) -> list[int]:
+    """The classes that have no weight, or have it all in one fold."""
+    present = np.asarray(task.targets) * np.asarray(row_counts(task)) > 0
+    if task.spec.class_weight is not None:
+        present &= np.asarray(task.spec.class_weight)[:, None] > 0
+    ids = None if fold_ids is None else np.asarray(fold_ids)
+    return [
+        label
+        for label, rows in enumerate(present)
+        if not rows.any() or (ids is not None and (np.ptp(ids[:, rows], axis=1) == 0).any())
+    ]
 
 
 def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str]:
     """Names the columns whose errors leave no signal; raises if one has no error variance."""
-    if task.structure.method not in methods.CORRECTIONS:
-        return []
 
     def label(column: int) -> str:
         return f"column {column}" + (f" ({names[column]!r})" if names else "")
 
-    counts, scatter = row_counts(task), task.features.scatter
-    if scatter is not None:
-        for column in scatter.index[np.asarray(scatter.array[1] @ counts == 0)]:
-            raise ValueError(
-                f"no row has two readings of {label(column)}, so its error variance is unknown:"
-                " join it as a plain array if it is exact, or as Gaussian(value, sd)"
-            )
-    identified = np.asarray(_identified(task, counts))
+    for column in correction.unreplicated_columns(task.features, row_counts(task)):
+        raise ValueError(
+            f"no row has two readings of {label(column)}, so its error variance is unknown:"
+            " join it as a plain array if it is exact, or as Gaussian(value, sd)"
+        )
+    identified = np.asarray(correct(pad_task(task))[0].features.identified)[: task.shape[1]]
     columns = ", ".join(map(label, np.flatnonzero(~identified).tolist()))
     return [f"The coefficient is held at 0 for {columns}: check the errors' units."] * bool(columns)
 
@@ -86,7 +122,7 @@ def explain_invalid(prepared: Prepared) -> None:
     if arguments["offset"] is not None:
         offset = np.asarray(arguments["offset"], float)
         refuse("offset", offset, ~(np.abs(offset) <= largest), "finite")
-    explain_features(arguments["X"], prepared.task.structure.method, prepared.feature_names)
+    explain_features(arguments["X"], prepared.task.spec.method, prepared.feature_names)
     _explain_labels(arguments)
     if np.all(prepared.task.valid) and not _all_finite(prepared.task.features):
         raise ValueError(f"X spans too wide a range for {working_dtype()}: use jax.enable_x64")
@@ -98,18 +134,10 @@ def _all_finite(features: Any) -> bool:
 
 def explain_features(X: Any, method: str | None, names: tuple[str, ...] | None) -> None:
     """Raises `ValueError` at the first bad cell of what `read_features` returned."""
-    for part, columns in placed_parts(X) if method else ():
-        for name, values, bad, rule in faults(part):
-            placed = np.zeros((len(bad), X.shape[1]))
-            marked = np.zeros(placed.shape, bool)
-            # Of a cell's several readings or covariances, the first bad one is shown.
-            values, bad = (np.atleast_3d(array) for array in (values, bad))
-            shown = np.take_along_axis(values, bad.argmax(axis=2)[..., None], axis=2)[..., 0]
-            at = columns[: bad.shape[1]]
-            placed[:, at], marked[:, at] = shown, bad.any(axis=2)
-            refuse(name, placed, marked, rule, names)
-    if method in methods.POINT_METHODS:
-        values = np.asarray(point_values(X, method))
+    for name, values, bad, rule in correction.broken_rules(X) if method else ():
+        refuse(name, values, bad, rule, names)
+    if method is not None and method not in correction.CORRECTIONS:
+        values = np.asarray(correction.reduce(X, method)[0])
         rule = f"finite, with a reading in every cell for method={method!r}"
         refuse("X", values, ~np.isfinite(values), rule, names)
     elif hasattr(X, "dtype"):

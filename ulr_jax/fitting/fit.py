@@ -1,46 +1,45 @@
-"""`fit`."""
+"""`fit`, whose signature holds the default of every option."""
 
 from typing import Any
 
 import jax
 
 from ulr_jax.devices import flat_mesh
-from ulr_jax.fitting import engine
+from ulr_jax.fitting.arguments import read_arguments
 from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.member import build_member
-from ulr_jax.fitting.model import Model, assemble, estimates
+from ulr_jax.fitting.model import Model, assemble
 from ulr_jax.fitting.options import DEFAULT_MAX_STEPS
-from ulr_jax.fitting.prepare import prepare
 from ulr_jax.fitting.sharding import mesh_of, shard_rows, with_automatic_axes
-from ulr_jax.fitting.starts import pilot, pilot_rows, shares_starts
-from ulr_jax.fitting.task import Task
-from ulr_jax.programs import stage
+from ulr_jax.fitting.stages import fit_task
+from ulr_jax.fitting.task import Prepared
+from ulr_jax.solvers.early_stopping import EarlyStopping
+from ulr_jax.tracing import AnyArray
 
 
 def fit(
     X: Any,
     y: Any,
     *,
-    l1: Any = 0.0,
-    l2: Any = 0.0,
-    weights: Any = None,
+    l1: AnyArray = 0.0,
+    l2: AnyArray = 0.0,
+    weights: AnyArray = None,
     standardize: bool = False,
-    classes: Any = None,
+    classes: AnyArray = None,
     num_classes: int | None = None,
     multiclass: str = "softmax",
-    class_weight: Any = None,
-    penalty_factor: Any = None,
-    offset: Any = None,
+    class_weight: AnyArray = None,
+    penalty_factor: AnyArray = None,
+    offset: AnyArray = None,
     intercept: bool = True,
     firth: bool = False,
-    sensitivity: Any = None,
-    specificity: Any = None,
+    sensitivity: AnyArray = None,
+    specificity: AnyArray = None,
     method: str | None = None,
     solver: str = "auto",
     curvature: str = "analytic",
-    early_stopping: Any = None,
-    tol: Any = None,
-    max_steps: Any = DEFAULT_MAX_STEPS,
+    early_stopping: EarlyStopping | bool | None = None,
+    tol: AnyArray = None,
+    max_steps: AnyArray = DEFAULT_MAX_STEPS,
     key: jax.Array | None = None,
     mesh: jax.sharding.Mesh | None = None,
 ) -> Model:
@@ -106,12 +105,11 @@ def fit(
     return model
 
 
-@stage
-def fit_task(task: Task) -> dict[str, Any]:
-    """The estimates from one fit to all of a task's rows."""
-    member = build_member(task)
-    start = None
-    if pilot_rows(task) is not None and shares_starts(task):
-        start = pilot(task, task.l1, task.l2, borrowed=False)
-    solution = engine.solve(task, member, task.l1, task.l2, start)
-    return estimates(task.scaling, solution) | {"population": member.learned}
+_DEFAULTS = dict(fit.__kwdefaults__ or {})
+
+
+def prepare(X: Any, y: Any, *, penalty_grid: bool = False, **options: Any) -> Prepared:
+    """The task for `fit`'s arguments. `penalty_grid` allows `l1` and `l2` to be vectors."""
+    for name in options.keys() - _DEFAULTS.keys():
+        raise TypeError(f"got an unexpected keyword argument {name!r}, which is no option of fit")
+    return read_arguments(X, y, _DEFAULTS | options, penalty_grid)

@@ -1,16 +1,17 @@
 """A fitted model."""
 
 import dataclasses
-import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.fitting.options import MULTICLASS, Structure
+from ulr_jax.fitting.correction import Population
+from ulr_jax.fitting.spec import Spec
 from ulr_jax.fitting.task import Prepared
+from ulr_jax.likelihood import parameters
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.solvers.problem import Solution
 from ulr_jax.status import Status
@@ -19,9 +20,23 @@ from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static
 INTERCEPT = "(intercept)"
 
 
+class Anchor(NamedTuple):
+    """The coefficients and intercept as they were fitted, and the logit at the scaling's centre.
+
+    Where features lie far from zero, the intercept nearly cancels X · coef and has too few digits
+    to predict with. Predictions start from the centre instead, and add what was edited since.
+    """
+
+    coef: AnyArray
+    intercept: AnyArray
+    centred_intercept: AnyArray
+
+
 @pytree
 class Model:
     """What `fit` returns: a pytree, so a batch of fits is a model with leading axes.
+
+    The logit is X · coef + intercept, also after `dataclasses.replace` has changed either.
 
     Attributes:
         coef: (d,), or (K, d) for K classes or targets, in the caller's units.
@@ -31,12 +46,11 @@ class Model:
         objective: The penalised mean loss.
         duality_gap: From `interior-point`, a bound on the objective's distance from its optimum.
         classes: The caller's labels: (negative, positive), or 0..K−1.
-        l1, l2, penalty_factor, class_weight: As given to `fit`.
-        label_accuracy: (sensitivity, specificity), if given.
-        centred_intercept: The logit at the scaling's centre, from which predictions start.
+        spec: The options that define the estimate.
+        anchor: Keeps the logit's digits.
         scaling: The centre and scale that the fit worked in.
-        population: What the method learned about uncertain features, in that scaling; or None.
-        structure: The fit's static options.
+        population: The distribution of the true features, in that scaling; or None.
+        solver: The name of the solver that ran.
         has_offset: Whether predictions need an offset.
         feature_names: If the features had names.
     """
@@ -45,43 +59,82 @@ class Model:
     intercept: Array
     status: AnyArray
     steps: Array
-    objective: Array
+    objective: Array | None
     duality_gap: Array | None
     classes: AnyArray
-    l1: AnyArray
-    l2: AnyArray
-    penalty_factor: AnyArray | None
-    class_weight: AnyArray | None
-    label_accuracy: AnyArray | None
-    centred_intercept: Array
+    spec: Spec
+    anchor: Anchor
     scaling: Scaling
-    population: Any
-    structure: Structure = static()
+    population: Population | None
+    solver: str = static()
     has_offset: bool = static()
     feature_names: tuple[str, ...] | None = static()
 
     @property
     def converged(self) -> AnyArray:
-        return self.status == Status.CONVERGED
+        return self.status == int(Status.CONVERGED)
 
     @property
     def method(self) -> str | None:
-        return self.structure.method
+        return self.spec.method
 
     @property
-    def solver(self) -> str:
-        return self.structure.solver
+    def l1(self) -> AnyArray:
+        return self.spec.l1
 
-    def __getitem__(self, index: Any) -> "Model":
+    @property
+    def l2(self) -> AnyArray:
+        return self.spec.l2
+
+    @property
+    def penalty_factor(self) -> AnyArray | None:
+        return self.spec.penalty_factor
+
+    @property
+    def class_weight(self) -> AnyArray | None:
+        return self.spec.class_weight
+
+    @property
+    def label_accuracy(self) -> AnyArray | None:
+        """(sensitivity, specificity), if given."""
+        return self.spec.label_accuracy
+
+    @property
+    def centred_intercept(self) -> AnyArray:
+        """The logit at the scaling's centre, from which predictions start."""
+        anchor = self.anchor
+        if self.coef is anchor.coef and self.intercept is anchor.intercept:
+            return anchor.centred_intercept
+        numbers = (self.coef, self.intercept, anchor, self.scaling)
+        xp, dtype = (np, np.float64) if is_concrete(numbers) else (jnp, anchor.coef.dtype)
+        dtype = dtype if xp is np else jax.dtypes.canonicalize_dtype(dtype)
+        coef, intercept, fitted_coef, fitted_intercept, centred, high, low = (
+            xp.asarray(array, dtype)
+            for array in (self.coef, self.intercept, *anchor, *self.scaling[:2])
+        )
+        centre = (high + low).reshape(*high.shape[:-1], *[1] * (coef.ndim - high.ndim), -1)
+
+        def at_centre(coef: AnyArray, intercept: AnyArray) -> tuple[AnyArray, AnyArray]:
+            """The logit, and the size of its terms, which its rounding error is in step with."""
+            terms = coef * centre
+            return intercept + terms.sum(axis=-1), abs(intercept) + abs(terms).sum(axis=-1)
+
+        whole, size = at_centre(coef, intercept)
+        edit, edit_size = at_centre(coef - fitted_coef, intercept - fitted_intercept)
+        # An intercept with more digits than the fitted one needs no help.
+        wider = xp is np and np.asarray(self.intercept).itemsize > anchor.intercept.dtype.itemsize
+        logit = whole if wider else xp.where(edit_size <= size, centred + edit, whole)
+        return logit.astype(anchor.coef.dtype) if xp is np else logit
+
+    def __getitem__(self, index: AnyArray) -> "Model":
         """One model out of a batch, such as a path."""
         if self.classes.ndim < 2:
             raise TypeError("this is a single model, not a batch")
         if isinstance(index, int) and index >= len(self.classes):
             raise IndexError(f"index {index} is past this batch of {len(self.classes)} models")
         traced = not is_concrete(index)
-        return _with_named_status(
-            jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], self)
-        )
+        model = jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], self)
+        return dataclasses.replace(model, status=_named(model.status))
 
     def to_frame(self) -> Any:
         """A pandas table of the intercept and coefficients, with a column for each class."""
@@ -108,30 +161,45 @@ class Model:
 
 
 def feature_labels(model: Model) -> tuple[str, ...]:
-    return model.feature_names or tuple(f"x{index}" for index in range(model.coef.shape[-1]))
+    """A name for each coefficient."""
+    numbered = tuple(f"x{index}" for index in range(model.scaling.scale.shape[-1]))
+    return model.spec.terms.names(model.feature_names or numbered)
 
 
-def estimates(scaling: Scaling, solution: Solution) -> dict[str, Any]:
-    """The fields of a `Model` that a solution gives, in the caller's units."""
-    params = solution.params
-    coef = params[..., :-1] * jnp.broadcast_to(scaling.scale, params[..., :-1].shape)
+class Estimates(NamedTuple):
+    """The fields of a `Model` that a fit computes, in the caller's units."""
+
+    coef: Array
+    intercept: Array
+    centred_intercept: Array
+    status: Array
+    steps: Array
+    objective: Array | None
+    duality_gap: Array | None
+    population: Population | None = None
+
+
+def estimates(scaling: Scaling, solution: Solution) -> Estimates:
+    slopes, centred = parameters.slopes(solution.params), parameters.intercepts(solution.params)
+    coef = slopes * jnp.broadcast_to(scaling.scale, slopes.shape)
     centre = jnp.broadcast_to(scaling.centre + scaling.centre_low, coef.shape)
-    return {
-        "coef": coef,
-        "intercept": params[..., -1] - jnp.sum(coef * centre, axis=-1),
-        "centred_intercept": params[..., -1],
-        "status": solution.status,
-        "steps": solution.steps,
-        "objective": solution.value,
-        "duality_gap": solution.duality_gap,
-    }
+    intercept = centred - jnp.sum(coef * centre, axis=-1)
+    outcome = (solution.status, solution.steps, solution.value, solution.duality_gap)
+    return Estimates(coef, intercept, centred, *outcome)
 
 
 def params_in(scaling: Scaling, coef: Array, centred_intercept: Array, own: Scaling) -> Array:
     """The inverse of `estimates`, for a model that was fitted in the scaling `own`."""
-    intercept = centred_intercept + logit_between(own, scaling, coef)
-    scaled = coef / jnp.broadcast_to(scaling.scale, coef.shape)
-    return jnp.concatenate([scaled, intercept[..., None]], axis=-1)
+    slopes = coef / jnp.broadcast_to(scaling.scale, coef.shape)
+    return parameters.join(slopes, centred_intercept + logit_between(own, scaling, coef))
+
+
+def with_centred(model: Model, coef: Array, centred_intercept: Array) -> Model:
+    """The model with these coefficients, and this logit at its scaling's centre."""
+    centre = jnp.broadcast_to(model.scaling.centre + model.scaling.centre_low, coef.shape)
+    intercept = centred_intercept - jnp.sum(coef * centre, axis=-1)
+    anchor = Anchor(coef, intercept, centred_intercept)
+    return dataclasses.replace(model, coef=coef, intercept=intercept, anchor=anchor)
 
 
 def exact_intercept(model: Model) -> np.ndarray:
@@ -146,60 +214,54 @@ def logit_between(start: Scaling, end: Scaling, coef: Array) -> Array:
     return jnp.sum(coef * jnp.broadcast_to(moved, coef.shape), axis=-1)
 
 
-def assemble(prepared: Prepared, fields: dict[str, Any], batch: tuple[int, ...] = ()) -> Model:
-    """A model from its `estimates`. Labels never enter the program, so they keep their type."""
+def assemble(prepared: Prepared, found: Estimates, batch: tuple[int, ...] = ()) -> Model:
+    """A model, or a `batch` of them. A task's vector penalties must be the batch's axes.
+
+    Labels never enter the compiled program, so they keep their type.
+    """
     task = prepared.task
-    settings = {
-        "classes": prepared.classes,
-        "l1": task.l1,
-        "l2": task.l2,
-        "penalty_factor": task.penalty_factor,
-        "class_weight": task.class_weight,
-        "label_accuracy": task.label_accuracy,
-        "scaling": task.scaling,
-    }
+    classes, spec, scaling = prepared.classes, task.spec, task.scaling
     if batch:
-        settings = jax.tree.map(
-            lambda leaf: namespace(leaf).broadcast_to(leaf, batch + leaf.shape), settings
-        )
-    model = Model(
-        **(settings | fields),
-        structure=task.structure,
+
+        def repeated(leaf: AnyArray, shape: tuple[int, ...] | None = None) -> AnyArray:
+            return namespace(leaf).broadcast_to(leaf, shape or batch + leaf.shape)
+
+        l1 = task.l1.reshape(task.l1.shape + (1,) * task.l2.ndim)
+        classes, spec, scaling = jax.tree.map(repeated, (classes, spec, scaling))
+        spec = dataclasses.replace(spec, l1=repeated(l1, batch), l2=repeated(task.l2, batch))
+    return Model(
+        coef=found.coef,
+        intercept=found.intercept,
+        status=_named(found.status),
+        steps=found.steps,
+        objective=found.objective,
+        duality_gap=found.duality_gap,
+        classes=classes,
+        spec=spec,
+        anchor=Anchor(found.coef, found.intercept, found.centred_intercept),
+        scaling=scaling,
+        population=found.population,
+        solver=task.tactics.solver,
         has_offset=task.offset is not None,
         feature_names=prepared.feature_names,
     )
-    return _with_named_status(model)
 
 
-def _with_named_status(model: Model) -> Model:
-    if is_concrete(model.status) and model.status.ndim == 0:
-        # Sleeping and being woken again would add a sixth to a tiny fit's time.
-        deadline = time.perf_counter() + 3e-4
-        while hasattr(model.status, "is_ready") and not model.status.is_ready():
-            if time.perf_counter() > deadline:
-                break
-        return dataclasses.replace(model, status=Status(int(model.status)))
-    return model
+def _named(status: AnyArray) -> AnyArray:
+    return Status(int(status)) if np.ndim(status) == 0 and is_concrete(status) else status
 
 
 def options_of(model: Model) -> dict[str, Any]:
-    """The keywords of `fit` that pose a model's problem again, weights and offset aside."""
-    structure, accuracy = model.structure, model.label_accuracy
-    exclusive = structure.outcome in MULTICLASS
-    options = {
-        "l1": model.l1 if structure.has_l1 else 0.0,
-        "l2": model.l2,
-        "standardize": structure.standardize,
-        "class_weight": "balanced" if structure.balanced else model.class_weight,
-        "penalty_factor": model.penalty_factor,
-        "intercept": structure.intercept,
-        "firth": structure.firth,
+    """The keywords of `fit` that state a model's problem again, weights and offset aside."""
+    spec, accuracy = model.spec, model.label_accuracy
+    same = ("l1", "l2", "standardize", "penalty_factor", "intercept", "firth", "method")
+    options = {name: getattr(spec, name) for name in same} | {
+        "class_weight": "balanced" if spec.balanced else spec.class_weight,
         "sensitivity": None if accuracy is None else accuracy[0],
         "specificity": None if accuracy is None else accuracy[1],
-        "method": structure.method,
     }
-    if exclusive:
-        return options | {"num_classes": model.coef.shape[-2], "multiclass": structure.outcome}
+    if spec.likelihood.exclusive:
+        return options | {"num_classes": model.coef.shape[-2], "multiclass": spec.outcome}
     # Labels of 0 and 1 may have been probabilities, which `classes` would refuse.
     if is_concrete(model.classes) and np.asarray(model.classes).tolist() != [0, 1]:
         return options | {"classes": model.classes}

@@ -1,8 +1,10 @@
 """The options that `fit` and everything built on it accept, and their checks."""
 
-import dataclasses
 from typing import Any, TypedDict
 
+from jax.sharding import Mesh
+
+from ulr_jax.solvers.early_stopping import EarlyStopping
 from ulr_jax.tracing import AnyArray, as_array, is_concrete
 
 L1_SOLVERS = ("proximal-newton", "nonlinear-cg", "interior-point")
@@ -15,60 +17,30 @@ DEFAULT_MAX_STEPS = 300
 class FitOptions(TypedDict, total=False):
     """`fit`'s keywords, as the functions that repeat a fit pass them on."""
 
-    l1: Any
-    l2: Any
-    weights: Any
+    l1: AnyArray
+    l2: AnyArray
+    weights: AnyArray
     standardize: bool
-    classes: Any
+    classes: AnyArray
     num_classes: int | None
     multiclass: str
-    class_weight: Any
-    penalty_factor: Any
-    offset: Any
+    class_weight: AnyArray
+    penalty_factor: AnyArray
+    offset: AnyArray
     intercept: bool
     firth: bool
-    sensitivity: Any
-    specificity: Any
+    sensitivity: AnyArray
+    specificity: AnyArray
     method: str | None
     solver: str
     curvature: str
-    early_stopping: Any
-    tol: Any
-    max_steps: Any
-    mesh: Any
+    early_stopping: EarlyStopping | bool | None
+    tol: AnyArray
+    max_steps: AnyArray
+    mesh: Mesh | None
 
 
-@dataclasses.dataclass(frozen=True)
-class Structure:
-    """The options that shape the compiled program.
-
-    Attributes:
-        outcome: "binary", "multilabel", or one of `MULTICLASS`.
-        method: How uncertain features are used; None for exact ones.
-        solver: One of `SOLVERS`, never "auto".
-        direct: Whether Newton systems are solved by Cholesky, or else by CG.
-        has_l1: False if `l1` is known to be zero.
-        balanced: Whether each fit weights its classes equally.
-    """
-
-    outcome: str
-    method: str | None
-    solver: str
-    direct: bool
-    has_l1: bool
-    standardize: bool
-    curvature: str
-    balanced: bool
-    intercept: bool = True
-    firth: bool = False
-
-    @property
-    def separate_targets(self) -> bool:
-        """Whether the model is a stack of independent binary ones."""
-        return self.outcome in ("multilabel", "vote", "normalized")
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise ValueError(f"{name} must be one of {choices}, got {value!r}")
 
@@ -82,7 +54,7 @@ def check_count(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def shaped(name: str, value: Any, shapes: list[tuple[int | None, ...]]) -> AnyArray:
+def shaped(name: str, value: object, shapes: list[tuple[int | None, ...]]) -> AnyArray:
     """`value` as an array of one of `shapes`, in which None is any length but 0. None stays."""
     if value is None:
         if name in ("l1", "l2", "max_steps"):

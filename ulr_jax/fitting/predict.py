@@ -8,17 +8,23 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.data.labelled import select_features
-from ulr_jax.fitting import methods
+from ulr_jax.fitting import correction
+from ulr_jax.fitting.correction import Posterior
 from ulr_jax.fitting.diagnosis import explain_features, refuse
+from ulr_jax.fitting.features import check_predictable, make_datafit, read_features, scale_features
 from ulr_jax.fitting.model import Model, exact_intercept, params_in
-from ulr_jax.fitting.options import Structure, shaped
+from ulr_jax.fitting.options import shaped
+from ulr_jax.fitting.padding import choose_shape, cut, lengthen, pad_features
+from ulr_jax.fitting.spec import Spec
+from ulr_jax.likelihood.outcomes import LIKELIHOODS
 from ulr_jax.matrices.compressed import product_on_host
+from ulr_jax.matrices.matrix import Matrix
 from ulr_jax.matrices.scaling import Scaling
-from ulr_jax.programs import stage
-from ulr_jax.tracing import AnyArray, is_concrete
+from ulr_jax.programs import eager, stage
+from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
-def predict_logit(model: Model, X: Any, *, offset: Any = None) -> Array:
+def predict_logit(model: Model, X: Any, *, offset: AnyArray = None) -> Array:
     """The log odds of the positive class, (m,); or each class's or target's score, (m, K).
 
     Args:
@@ -29,7 +35,7 @@ def predict_logit(model: Model, X: Any, *, offset: Any = None) -> Array:
     return _predict(model, X, offset, "logit")
 
 
-def predict_proba(model: Model, X: Any, *, offset: Any = None) -> Array:
+def predict_proba(model: Model, X: Any, *, offset: AnyArray = None) -> Array:
     """The probability of the positive class, (m,); or of each class or target, (m, K).
 
     Under `multiclass="vote"`, each class's probability against the rest is divided by their sum.
@@ -37,7 +43,7 @@ def predict_proba(model: Model, X: Any, *, offset: Any = None) -> Array:
     return _predict(model, X, offset, "probability")
 
 
-def predict(model: Model, X: Any, *, offset: Any = None) -> AnyArray:
+def predict(model: Model, X: Any, *, offset: AnyArray = None) -> AnyArray:
     """The likeliest label of each row, in the caller's own values. A logit of 0 is negative."""
     index = _predict(model, X, offset, "class")
     if is_concrete(index, model.classes):
@@ -45,105 +51,103 @@ def predict(model: Model, X: Any, *, offset: Any = None) -> AnyArray:
     return jnp.asarray(model.classes)[index]
 
 
-def log_probabilities(logits: Array, outcome: str) -> Array:
-    """For (K, m) logits of K exclusive classes."""
-    return jax.nn.log_softmax(jax.nn.log_sigmoid(logits) if outcome == "vote" else logits, axis=0)
-
-
-def probabilities(logits: Array, outcome: str) -> Array:
-    """For logits with classes or targets, if there are several, along the first axis."""
-    if outcome in ("binary", "multilabel"):
-        return jax.nn.sigmoid(logits)
-    return jnp.exp(log_probabilities(logits, outcome))
-
-
 def match_columns(model: Model, X: Any, **per_row: Any) -> Any:
     """`X` as `read_features` gives it, with the model's columns in the model's order.
 
     `per_row` are the call's other arguments with one entry a row, whose labels must be X's.
     """
-    X = methods.read_features(select_features(X, model.feature_names, **per_row))
+    X = read_features(select_features(X, model.feature_names, **per_row))
     _check_width(model, X.shape[1])
     return X
 
 
 def _check_width(model: Model, width: int) -> None:
-    if width != (expected := model.coef.shape[-1]):
+    if width != (expected := model.scaling.scale.shape[-1]):
         raise ValueError(f"X has {width} features, but the model was fitted to {expected}")
 
 
-def _predict(model: Model, X: Any, offset: Any, output: str) -> Array:
-    structure = model.structure
-    if model.coef.ndim != 1 + (structure.outcome != "binary"):
+def _predict(model: Model, X: Any, offset: AnyArray | None, output: str) -> Array:
+    spec = model.spec
+    if model.classes.ndim > 1:
         raise ValueError("this is a batch of models: predict with jax.vmap over it")
+    for name in ("coef", "intercept"):
+        found, fitted = np.shape(getattr(model, name)), getattr(model.anchor, name).shape
+        if found != fitted:
+            raise ValueError(f"the model's {name} must keep its shape {fitted}, got {found}")
     if model.has_offset and offset is None:
         raise ValueError("the model was fitted with an offset: pass offset=, or zeros for none")
     on_host = hasattr(type(X), "tocsr") and X.ndim == 2 and is_concrete(model)
     X = X if on_host else match_columns(model, X, offset=offset)
-    methods.check_predictable(X, structure.method)
-    offset = shaped("offset", offset, [X.shape[:1], (X.shape[0], *model.coef.shape[:-1])])
+    check_predictable(X, spec.method)
+    rows = X.shape[0]
+    offset = shaped("offset", offset, [(rows,), (rows, *model.anchor.intercept.shape)])
     if on_host:
-        result, finite = _convert(_scipy_logits(model, X), offset, structure.outcome, output)
+        _check_width(model, X.shape[1])
+        logits = product_on_host(X, np.asarray(model.coef).T) + exact_intercept(model)
+        if offset is not None:
+            logits = (logits.T + offset.T).T
+        logits, usable = logits.T, np.True_
     else:
-        features, scaling, usable = methods.condition(X, None, structure.method, model.scaling)
-        fitted = (model.coef, model.centred_intercept, model.scaling, model.population)
-        result, finite = _compute(fitted, features, scaling, usable, offset, structure, output)
+        logits, usable = _logits(model, X, None if offset is None else offset.T)
+    result, finite = _convert(logits, usable, spec.outcome, output)
     if is_concrete(finite, X, offset) and not finite:
         if not on_host:
-            explain_features(X, structure.method, model.feature_names)
+            explain_features(X, spec.method, model.feature_names)
         if offset is not None:
             refuse("offset", np.asarray(offset), ~np.isfinite(offset), "finite")
         if not np.isfinite(np.asarray(model.coef)).all():
             raise ValueError("the model has no coefficients: its fit had invalid input")
-    return result
+    return cut(result, rows, 0)
 
 
-def _scipy_logits(model: Model, X: Any) -> np.ndarray:
-    _check_width(model, X.shape[1])
-    return (product_on_host(X, np.asarray(model.coef).T) + exact_intercept(model)).T
+def _logits(model: Model, X: Any, offset: AnyArray | None) -> tuple[Array, AnyArray]:
+    """The logits of X's rows and of any padding after them, and whether X can be used."""
+    features: Any
+    features, scaling, usable = scale_features(X, None, model.method, model.scaling)
+    shape = choose_shape(features) if X.shape[0] and eager(model, features, offset) else None
+    if shape is not None:
+        features = pad_features(features, shape._replace(columns=X.shape[1]))
+        offset = lengthen(offset, shape.rows)
+    if isinstance(features, correction.Readings):
+        assert model.population is not None
+        features = correction.true_features(features, model.population)
+    coef = model.coef if hasattr(model.coef, "dtype") else np.asarray(model.coef)
+    fitted = (coef, model.centred_intercept, model.scaling)
+    return row_logits(model.spec, features, scaling, offset, *fitted), usable
 
 
-@stage(static=("structure", "output"))
-def _compute(
-    fitted: tuple[Array, Array, Scaling, Any],
-    features: Any,
+@stage
+def row_logits(
+    spec: Spec,
+    features: Matrix | Posterior,
     scaling: Scaling,
-    usable: AnyArray,
     offset: Array | None,
-    structure: Structure,
-    output: str,
-) -> tuple[Array, Array]:
-    coef, intercept, own, population = fitted
-    params = params_in(
-        scaling, coef, intercept, own
-    )  # Sparse features have a scaling of their own.
-    unused = jnp.zeros(0, coef.dtype)
+    coef: AnyArray,
+    centred_intercept: AnyArray,
+    own: Scaling,
+) -> Array:
+    """(m,) or (K, m) logits of features in `scaling`, for a model that was fitted in `own`."""
+    dtype = working_dtype()
+    scaling, own, coef, centred_intercept, offset = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, dtype), (scaling, own, coef, centred_intercept, offset)
+    )
+    params, unused = params_in(scaling, coef, centred_intercept, own), jnp.zeros(0, dtype)
 
     def score(params: Array, offset: Array | None) -> Array:
-        softmax = structure.outcome == "softmax"
-        return methods.make_datafit(
-            features, population, structure.method, softmax, unused, unused, offset
-        ).logits(params)
+        return make_datafit(spec, features, unused, unused, offset).logits(params)
 
-    offset = None if offset is None else offset.T.astype(coef.dtype)
-    if structure.separate_targets:
-        axes = (0, 0 if offset is not None and offset.ndim == 2 else None)
-        logits = jax.vmap(score, axes)(params, offset)
-    else:
-        logits = score(params, offset)
-    return _convert(jnp.where(usable, logits, jnp.nan), None, structure.outcome, output)
+    if not spec.likelihood.separate:
+        return score(params, offset)
+    return jax.vmap(score, (0, 0 if offset is not None and offset.ndim == 2 else None))(
+        params, offset
+    )
 
 
 @stage(static=("outcome", "output"))
-def _convert(logits: Array, offset: Array | None, outcome: str, output: str) -> tuple[Array, Array]:
-    """The output for (m,) or (K, m) logits, and whether they are finite."""
-    if offset is not None:
-        logits += jnp.broadcast_to(offset.T, logits.shape).astype(logits.dtype)
-    exclusive = outcome not in ("binary", "multilabel")
-    if output == "logit":
-        result = logits
-    elif output == "class":
-        result = logits.argmax(axis=0) if exclusive else (logits > 0).astype(jnp.int32)
-    else:
-        result = probabilities(logits, outcome)
+def _convert(logits: Array, usable: AnyArray, outcome: str, output: str) -> tuple[Array, Array]:
+    """The output for (m,) or (K, m) logits, with the rows first; and whether they are finite."""
+    likelihood, logits = LIKELIHOODS[outcome], jnp.where(usable, logits, jnp.nan)
+    result = logits
+    if output != "logit":
+        result = (likelihood.likeliest if output == "class" else likelihood.probabilities)(logits)
     return result.T, jnp.isfinite(logits).all()

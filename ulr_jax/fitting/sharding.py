@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ulr_jax.devices import AXIS
+from ulr_jax.fitting import correction
 from ulr_jax.fitting.task import Task
 from ulr_jax.matrices.chunks import ChunkedMatrix
 from ulr_jax.matrices.dense import DenseMatrix
@@ -41,6 +42,7 @@ def with_automatic_axes(arguments: dict[str, Any], mesh: Mesh) -> dict[str, Any]
 def shard_rows(task: Task) -> Task:
     """The task with its rows split evenly over its mesh, after padding with rows of no weight."""
     mesh, (rows, _) = task.mesh, task.shape
+    assert mesh is not None
     padded = -(-rows // mesh.size) * mesh.size
 
     def pad(array: AnyArray, axis: int, mode: str = "edge") -> AnyArray:
@@ -57,10 +59,7 @@ def shard_rows(task: Task) -> Task:
     elif isinstance(features, ChunkedMatrix):
         features = shard_matrix(features, padded, mesh)
     else:
-        # Beside the values, cells hold their rows last, or one entry that all rows share.
-        errors = dataclasses.replace(features, values=None)
-        errors = jax.tree.map(lambda leaf: place(leaf) if leaf.shape[-1] == rows else leaf, errors)
-        features = dataclasses.replace(errors, values=place(features.values, 0), sharded=True)
+        features = correction.shard(features, place)
     weights = np.ones(rows, task.targets.dtype) if task.weights is None else task.weights
     return dataclasses.replace(
         task,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.fitting.options import Structure
+from ulr_jax.fitting.spec import Tactics
 from ulr_jax.solvers import interior_point, lbfgs, row_space
 from ulr_jax.solvers.descent import Stepper, descend
 from ulr_jax.solvers.early_stopping import EarlyStopping, stop_early
@@ -75,27 +75,27 @@ def _fastest(traits: Traits, direct: bool) -> str:
     return "row-space" if wide else "nonlinear-cg"
 
 
-def for_any_loss(structure: Structure) -> str:
-    """The structure's solver, or its nearest kin that does not work through the rows' logits."""
-    if structure.solver not in _NEED_LOGITS:
-        return structure.solver
-    return "proximal-newton" if structure.has_l1 else "newton-cg"
+def for_any_loss(tactics: Tactics) -> str:
+    """The tactics' solver, or its nearest kin that does not work through the rows' logits."""
+    if tactics.solver not in _NEED_LOGITS:
+        return tactics.solver
+    return "proximal-newton" if tactics.has_l1 else "newton-cg"
 
 
 def stepper_for(
-    structure: Structure, rows: int, columns: int, parameters: int, ridge_path: bool
+    tactics: Tactics, rows: int, columns: int, parameters: int, ridge_path: bool
 ) -> Stepper:
-    if structure.solver in _NEED_LOGITS:
+    if tactics.solver in _NEED_LOGITS:
         return ProjectedCG(nonlinear=True)
-    if not structure.direct:
-        return ProjectedCG() if structure.has_l1 else NewtonCG(wide=columns >= _WIDE * rows)
+    if not tactics.direct:
+        return ProjectedCG() if tactics.has_l1 else NewtonCG(wide=columns >= _WIDE * rows)
     # A Hessian costs about this many gradients.
     patience = min(6 + parameters // 8, 16)
-    return ProximalNewton(patience) if structure.has_l1 or ridge_path else Newton(patience)
+    return ProximalNewton(patience) if tactics.has_l1 or ridge_path else Newton(patience)
 
 
 def run_solver(
-    structure: Structure,
+    tactics: Tactics,
     stepper: Stepper,
     early_stopping: EarlyStopping | None,
     flags: dict[str, bool],
@@ -105,23 +105,23 @@ def run_solver(
     start: Start | None,
     valid: AnyArray,
 ) -> Solution:
-    """Runs the structure's solver. `flags` are those of `descend`."""
+    """Runs the tactics' solver. `flags` are those of `descend`."""
     if early_stopping is not None:
         return stop_early(problem, initial, lax.stop_gradient(early_stopping), valid)
-    if structure.solver in _STEPPERS:
+    if tactics.solver in _STEPPERS:
         return descend(problem, stepper, initial, limits, start, valid=valid, **flags)
 
     # The others hand their result to Newton's loop, so all share one tolerance and one verdict.
     share = Limits(limits.tol, jnp.where(valid, jnp.floor(0.8 * limits.max_steps), 0))
     memory = None
-    if structure.solver == "row-space":
+    if tactics.solver == "row-space":
         params, steps, memory = row_space.approach(problem, initial, share, start)
-    elif structure.solver == "lbfgs":
+    elif tactics.solver == "lbfgs":
         params, steps = lbfgs.approach(problem, initial, share)
     else:
-        params, steps = interior_point.approach(problem, initial, share, structure.direct)
+        params, steps = interior_point.approach(problem, initial, share, tactics.direct)
     rest = Limits(limits.tol, limits.max_steps - steps)
     solution = descend(problem, stepper, params, rest, valid=valid)
-    if structure.solver == "interior-point":
+    if tactics.solver == "interior-point":
         solution = solution._replace(duality_gap=interior_point.gap_at(problem, solution.params))
     return solution._replace(steps=solution.steps + steps, memory=memory)

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting import methods
+from ulr_jax.fitting.correction import is_convex
 from ulr_jax.fitting.engine import solve, stepper_of
-from ulr_jax.fitting.member import Member, build_member
+from ulr_jax.fitting.features import has_errors
 from ulr_jax.fitting.sizes import parameter_count
 from ulr_jax.fitting.solver_choice import WARM
 from ulr_jax.fitting.task import Task
+from ulr_jax.fitting.training import TrainingSet, training_set
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import spread_fractions
 from ulr_jax.solvers.problem import Solution, Start
@@ -36,21 +37,19 @@ def cold_start(task: Task) -> Start | None:
         return None
     stack, size = task.targets.shape[:-1], task.shape[1] + 1
     params = jnp.zeros((*stack, size), task.targets.dtype)
-    unusable = jnp.zeros(stack if task.structure.separate_targets else (), bool)
-    if task.structure.solver == "row-space":
+    unusable = jnp.zeros(stack if task.spec.likelihood.separate else (), bool)
+    if task.tactics.solver == "row-space":
         return Start(params, jnp.zeros_like(task.targets), unusable, unusable)
-    if task.structure.separate_targets:
+    if task.spec.likelihood.separate:
         return Start(params, jax.vmap(stepper_of(task, size).blank)(params), unusable, unusable)
     return Start(params, stepper_of(task, params.size).blank(params), unusable, unusable)
 
 
 def shares_starts(task: Task) -> bool:
     """Whether a fit ends at the same point from any start, so that it may use a neighbour's."""
-    structure, stops_early = task.structure, task.early_stopping is not None
-    convex = (
-        methods.is_convex(structure.method) and not structure.firth and task.label_accuracy is None
-    )
-    return convex and not stops_early and structure.solver in WARM
+    spec, stops_early = task.spec, task.early_stopping is not None
+    convex = is_convex(spec.method) and not spec.firth and spec.label_accuracy is None
+    return convex and not stops_early and task.tactics.solver in WARM
 
 
 def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
@@ -60,7 +59,11 @@ def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
 
 
 def along_penalties(
-    task: Task, member: Member, start: Start | None, keep: Callable[[Solution], Any], **flags: bool
+    task: Task,
+    training: TrainingSet,
+    start: Start | None,
+    keep: Callable[[Solution], Any],
+    **flags: bool,
 ) -> tuple[Any, Start | None]:
     """Solves at each of `penalty_pairs`, each from the one before.
 
@@ -70,7 +73,7 @@ def along_penalties(
     pairs = penalty_pairs(task.l1, task.l2)
 
     def stage(start: Start | None, pair: tuple[Array, Array]) -> tuple[Start | None, Any]:
-        solution = solve(task, member, *pair, start, **flags)
+        solution = solve(task, training, *pair, start, **flags)
         return start_from(solution) if shares_starts(task) else None, keep(solution)
 
     if len(pairs[0]) == 1:
@@ -85,8 +88,8 @@ def shared_start(task: Task) -> Start | None:
     single = task.l1.size == task.l2.size == 1
     # Without a rank check, tied L1 solutions would be settled by rows outside the subset. A start
     # in the space of rows loses most of its worth when some of them go.
-    checkable = task.structure.direct or task.structure.solver == "newton-cg"
-    if not (single and checkable and shares_starts(task)):
+    checkable = task.tactics.direct or task.tactics.solver == "newton-cg"
+    if has_errors(task) or not (single and checkable and shares_starts(task)):
         return None
     return pilot(task, task.l1.reshape(()), task.l2.reshape(()), borrowed=True)
 
@@ -95,7 +98,7 @@ def pilot_rows(task: Task) -> np.ndarray | None:
     """An evenly spread sample that can stand in for tall dense data; None if none pays."""
     rows, size = task.shape[0], parameter_count(task)
     count = max(4096, min(_PILOT_ROWS_PER_PARAMETER * size, rows // 16))
-    plain = isinstance(task.features, DenseMatrix) and task.structure.direct
+    plain = isinstance(task.features, DenseMatrix) and task.tactics.direct
     if not plain or rows < 8 * count or count < 30 * size:
         return None
     return (spread_fractions(count) * rows).astype(np.int32)
@@ -116,6 +119,6 @@ def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
         task = dataclasses.replace(
             task, features=features, targets=targets, weights=weights, offset=offset
         )
-    solution = solve(task, build_member(task), *lax.stop_gradient((l1, l2)), exact_memory=True)
+    solution = solve(task, training_set(task), *lax.stop_gradient((l1, l2)), exact_memory=True)
     # If some of the rows have a finite optimum and full rank, then so have all of them.
     return start_from(solution, borrowed=borrowed, bounded=solution.full_rank & (not borrowed))

@@ -12,19 +12,26 @@ import numpy as np
 
 from ulr_jax import __version__
 from ulr_jax.atomic import AnyPath, replacing
-from ulr_jax.fitting.model import Model
+from ulr_jax.fitting.correction import CORRECTIONS
+from ulr_jax.fitting.migrations import Record, migrate
+from ulr_jax.fitting.model import Anchor, Model
+from ulr_jax.fitting.spec import Spec
+from ulr_jax.likelihood.outcomes import LIKELIHOODS
+from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.status import Status
 from ulr_jax.tracing import is_concrete
 
 FORMAT = "ulr-jax model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "model.json"
 
 # The only classes that a file can name, and where each lives. Files hold the bare names, so a
 # class can move. A field added to one needs a default, which older files then get.
 _CLASSES = {
     "Model": "ulr_jax.fitting.model",
-    "Structure": "ulr_jax.fitting.options",
+    "Anchor": "ulr_jax.fitting.model",
+    "Spec": "ulr_jax.fitting.spec",
+    "Identity": "ulr_jax.terms.protocol",
     "Scaling": "ulr_jax.matrices.scaling",
     "Population": "ulr_jax.uncertainty.posterior",
     "Transform": "ulr_jax.uncertainty.skew",
@@ -78,9 +85,11 @@ def load_with_metadata(path: AnyPath) -> tuple[Model, dict[str, Any]]:
                 raise _Refusal("not a ulr_jax model file")
             with zipfile.ZipFile(stream) as archive:
                 manifest = _read_manifest(archive)
-                model = _decode(manifest["model"], archive)
+                saved = _decode(manifest["model"], archive)
+            model = _build(migrate(saved, manifest["version"]))
             if not isinstance(model, Model):
                 raise _Refusal("the file holds no model")
+            _check(model)
             return model, dict(manifest["metadata"])
         except _Refusal as refusal:
             raise ValueError(f"{name}: {refusal}") from None
@@ -137,6 +146,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
 
 
 def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+    """The inverse of `_encode`, with a `Record` for each instance of a class."""
     if isinstance(node, list):
         return tuple(_decode(item, archive) for item in node)
     if not isinstance(node, dict):
@@ -150,12 +160,57 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
             return array
     if "dict" in node:
         return {key: _decode(item, archive) for key, item in node["dict"].items()}
-    if node["class"] == "Model" and "frame" in node["fields"]:
-        node["fields"]["scaling"] = node["fields"].pop("frame") | {"class": "Scaling"}
-    name = node["class"]
+    fields = {field: _decode(item, archive) for field, item in node["fields"].items()}
+    return Record(node["class"], fields)
+
+
+def _build(value: Any) -> Any:
+    """`value` with an instance in place of each `Record`."""
+    if isinstance(value, tuple):
+        return tuple(map(_build, value))
+    if isinstance(value, dict):
+        return {key: _build(item) for key, item in value.items()}
+    if not isinstance(value, Record):
+        return value
+    name = value.name
     if name not in _CLASSES:
         raise _Refusal(f"the model holds a {name!r}, unknown to this release: upgrade ulr-jax")
     cls = getattr(importlib.import_module(_CLASSES[name]), name)
-    if unknown := sorted(set(node["fields"]) - set(_field_names(cls) or ())):
+    if unknown := sorted(set(value.fields) - set(_field_names(cls) or ())):
         raise _Refusal(f"{name} has fields {unknown}, unknown to this release: upgrade ulr-jax")
-    return cls(**{field: _decode(item, archive) for field, item in node["fields"].items()})
+    return cls(**_build(value.fields))
+
+
+def _check(model: Model) -> None:
+    """Raises `ValueError` unless the model's fields are present, and agree in their shapes."""
+
+    def require(holds: bool, name: str) -> None:
+        if not holds:
+            raise ValueError(f"its {name} is missing, or does not go with its other fields")
+
+    kinds = {"spec": Spec, "anchor": Anchor, "scaling": Scaling, "has_offset": bool, "solver": str}
+    for name, kind in (kinds | {"classes": np.ndarray, "status": np.ndarray | Status}).items():
+        require(isinstance(getattr(model, name), kind), name)
+    spec = model.spec
+    require(spec.outcome in LIKELIHOODS, "outcome")
+    require(
+        all(isinstance(flag, bool) for flag in (spec.balanced, spec.intercept, spec.firth)), "spec"
+    )
+    require((model.population is not None) == (spec.method in CORRECTIONS), "population")
+    batch, width = model.classes.shape[:-1], np.shape(model.scaling.scale)[-1:]
+    require(model.feature_names is None or (len(model.feature_names),) == width, "feature_names")
+    levels = np.shape(model.anchor.centred_intercept)
+    stacked = spec.likelihood.joint or spec.likelihood.separate
+    require(levels[: len(batch)] == batch and len(levels) == len(batch) + stacked, "intercept")
+    require(
+        model.classes.shape[-1:] == (levels[-1:] if spec.likelihood.exclusive else (2,)), "classes"
+    )
+    shapes = {
+        "scaling": (model.scaling, batch + width),
+        "coef": ((model.coef, model.anchor.coef), levels + width),
+        "intercept": ((model.intercept, *model.anchor[1:]), levels),
+        "spec": ((spec.l1, spec.l2, spec.standardize), batch),
+    }
+    for name, (arrays, shape) in shapes.items():
+        require(all(array is not None and np.shape(array) == shape for array in arrays), name)
+    require(model.steps is not None, "steps")

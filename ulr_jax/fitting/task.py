@@ -1,8 +1,12 @@
 """What all the fits over one data set share, ready to trace."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
-from ulr_jax.fitting.options import Structure
+import jax
+import numpy as np
+
+from ulr_jax.fitting.spec import Spec, Tactics
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.solvers.early_stopping import EarlyStopping
 from ulr_jax.solvers.problem import Limits
@@ -11,19 +15,16 @@ from ulr_jax.tracing import AnyArray, pytree, static
 
 @pytree
 class Task:
-    """Everything that the fits over one data set share.
+    """The data and options that the fits over one data set share.
 
     Attributes:
-        features: In `scaling`: a `Matrix`, or uncertain features.
+        features: In `scaling`: a `Matrix`; or readings, which `correct` turns into `Corrected`.
         targets: In [0, 1]: (m,), or (K, m).
         weights: Counts, (m,); None for all ones.
         offset: None, (m,) or the shape of `targets`.
-        l1, l2: Scalars, or vectors where the caller allows them.
-        penalty_factor: None, (d,) or (K, d).
-        class_weight: None, (2,) or (K,).
-        label_accuracy: None, or (sensitivity, specificity).
-        mesh: The devices to spread the work over, along one axis; or None.
         valid: False if labels, weights or settings are bad.
+        real_rows: How many rows are not padding; None if the task is not padded.
+        mesh: The devices to spread the work over, along one axis; or None.
     """
 
     features: Any
@@ -31,21 +32,40 @@ class Task:
     weights: AnyArray | None
     offset: AnyArray | None
     scaling: Scaling
-    l1: AnyArray
-    l2: AnyArray
-    penalty_factor: AnyArray | None
-    class_weight: AnyArray | None
-    label_accuracy: AnyArray | None
+    spec: Spec
     limits: Limits
     early_stopping: EarlyStopping | None
-    key: AnyArray
+    key: AnyArray | None
     valid: AnyArray
-    structure: Structure = static()
-    mesh: Any = static(None)
+    tactics: Tactics = static()
+    real_rows: AnyArray | None = None
+    mesh: jax.sharding.Mesh | None = static(None)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.targets.shape[-1], self.scaling.scale.shape[-1]
+
+    @property
+    def l1(self) -> AnyArray:
+        return self.spec.l1
+
+    @property
+    def l2(self) -> AnyArray:
+        return self.spec.l2
+
+    def with_spec(self, **changes: Any) -> "Task":
+        return dataclasses.replace(self, spec=dataclasses.replace(self.spec, **changes))
+
+    def with_tactics(self, **changes: Any) -> "Task":
+        return dataclasses.replace(self, tactics=dataclasses.replace(self.tactics, **changes))
+
+
+def row_counts(task: Task) -> AnyArray:
+    """The task's weights, or a one for each row."""
+    if task.weights is not None:
+        return task.weights
+    xp = np if isinstance(task.targets, np.ndarray) else jax.numpy
+    return xp.ones(task.shape[0], task.targets.dtype)
 
 
 class Prepared(NamedTuple):

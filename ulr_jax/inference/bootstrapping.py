@@ -1,5 +1,6 @@
 """The bootstrap, as one batch of fits over the same matrix."""
 
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import jax
@@ -9,22 +10,36 @@ from jax import Array
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
-from ulr_jax.fitting import engine
-from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.member import build_member
-from ulr_jax.fitting.memory import require_memory
-from ulr_jax.fitting.model import Model, assemble, estimates
-from ulr_jax.fitting.options import FitOptions, check_count
-from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.sizes import members_per_block
-from ulr_jax.fitting.starts import shared_start
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import (
+    Estimates,
+    FitOptions,
+    Model,
+    Task,
+    assemble,
+    check_count,
+    correct,
+    estimates,
+    has_errors,
+    lengthen,
+    pad_task,
+    prepare,
+    report,
+    require_memory,
+    runs_from_python,
+    samples_per_block,
+    shared_start,
+    solve,
+    solve_task,
+    stack_on_host,
+    training_set,
+    without_padding,
+)
 from ulr_jax.inference.resampling import resampler
 from ulr_jax.inference.terms import check_level, number_groups, table_axes, with_intercept
-from ulr_jax.programs import stage
+from ulr_jax.programs import eager, stage
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, check_key, is_concrete, pytree
+from ulr_jax.tracing import AnyArray, check_key, is_concrete, pytree, static, working_dtype
 
 MAX_DRAWS = 100_000_000
 _RESAMPLING_STREAM = 0xB007
@@ -174,26 +189,63 @@ def bootstrap(
                 f"weights are counts, and these add up to {total:.3g}: too few units to draw from."
                 " For sampling weights, pass groups=np.arange(len(y)) to draw whole rows"
             )
-    fields = _fit_draws(task, ids, group_count, draws)
-    report(prepared, fields["status"])
-    return Bootstrap(assemble(prepared, fields, (draws,)))
+    found = without_padding(_fit_draws(task, ids, group_count, draws), task)
+    report(prepared, found.status)
+    return Bootstrap(assemble(prepared, found, (draws,)))
 
 
+@stage(static=("draws",))
 def draw_seeds(key: AnyArray, draws: int) -> Array:
     """Two words for each draw, apart from whatever the method draws from the same key."""
     return jax.random.bits(jax.random.fold_in(key, _RESAMPLING_STREAM), (draws, 2), "uint32")
 
 
-@stage(static=("group_count", "draws"))
-def _fit_draws(task: Task, groups: Array | None, group_count: int, draws: int) -> dict[str, Any]:
-    draw_counts = resampler(task.shape[0], task.weights, groups, group_count)
-    seeds = draw_seeds(task.key, draws)
+@pytree
+class _Units:
+    """What the draws are made from: the arguments of `resampler`."""
+
+    weights: AnyArray | None
+    groups: AnyArray | None
+    real_rows: AnyArray | None
+    rows: int = static()
+    group_count: int = static()
+
+    def resampler(self) -> Callable[[Array], Array]:
+        draw = resampler(self.rows, self.weights, self.groups, self.group_count, self.real_rows)
+        return lambda seed: draw(seed).astype(working_dtype())
+
+
+def _fit_draws(task: Task, groups: AnyArray | None, group_count: int, draws: int) -> Estimates:
+    padded = pad_task(task, batch=True) if eager(groups) else task
+    rows, equal = padded.shape[0], task.weights is None and groups is None
+    weights = None if equal else padded.weights
+    units = _Units(weights, lengthen(groups, rows), padded.real_rows, rows, group_count)
+    if not runs_from_python(task, groups):
+        return _fit_together(padded, units, draws)
+
+    def one_draw(seed: np.ndarray) -> Estimates:
+        own, population = correct(padded, np.asarray(_counts(units, seed)))
+        return solve_task(own)._replace(objective=None, population=population)
+
+    return stack_on_host(map(one_draw, np.asarray(draw_seeds(task.key, draws))), (draws,))
+
+
+@stage
+def _counts(units: _Units, seed: AnyArray) -> Array:
+    return units.resampler()(seed)
+
+
+@stage(static=("draws",))
+def _fit_together(task: Task, units: _Units, draws: int) -> Estimates:
+    draw_counts, seeds = units.resampler(), draw_seeds(task.key, draws)
     start = shared_start(task)
 
-    def one_draw(draw: Array) -> dict[str, Any]:
-        member = build_member(task, draw_counts(seeds[draw]).astype(task.targets.dtype))
-        solution = engine.solve(task, member, task.l1, task.l2, start, in_batch=True)
-        # A member of a batch only estimates its objective.
-        return estimates(task.scaling, solution) | {"objective": None, "population": member.learned}
+    def one_draw(draw: Array) -> Estimates:
+        counts = draw_counts(seeds[draw])
+        own, population = correct(task, counts)
+        training = training_set(own, counts)
+        solution = solve(own, training, task.l1, task.l2, start, in_batch=not has_errors(task))
+        # A fit in a batch only estimates its objective.
+        return estimates(task.scaling, solution)._replace(objective=None, population=population)
 
-    return map_over_devices(one_draw, draws, members_per_block(task), task.mesh)
+    return map_over_devices(one_draw, draws, samples_per_block(task), task.mesh)

@@ -9,9 +9,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.fitting import engine
-from ulr_jax.fitting.member import Member, build_member, pose
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import (
+    Task,
+    TrainingSet,
+    correct,
+    for_each_target,
+    has_errors,
+    penalised_problem,
+    solve,
+    training_set,
+)
 from ulr_jax.inference import influence
 from ulr_jax.inference.curvature import Whitening, square_root, whiten
 from ulr_jax.inference.influence import Units, Variance
@@ -22,8 +29,8 @@ from ulr_jax.solvers.problem import Problem
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, matmul, on_cpu
 
-Rebuild = Callable[[Array], Member]
-"""From the rows' counts to the member that trains on them."""
+Rebuild = Callable[[Array], tuple[Task, Any, TrainingSet]]
+"""From the rows' counts to the corrected task, its population and its training set."""
 
 
 class Fitted(NamedTuple):
@@ -60,52 +67,53 @@ def errors_of(
     task: Task, fitted: Fitted, units: Units, robust: bool, reference: int | None
 ) -> Errors:
     """Separate targets add a leading axis to every field."""
-    member = build_member(task, units.counts)
 
-    def one(own: Task, member: Member, fitted: Fitted) -> Errors:
-        if not task.structure.separate_targets:
-            rebuild = functools.partial(build_member, task)
-            return _errors(task, member, rebuild, fitted, units, robust, reference)
+    def rebuild(counts: Array) -> tuple[Task, Any, TrainingSet]:
+        own, population = correct(task, counts)
+        return own, population, training_set(own, counts)
 
-        def for_target(counts: Array) -> Member:
+    def one(own: Task, member: TrainingSet, fitted: Fitted) -> Errors:
+        if not task.spec.likelihood.separate:
+            return _errors(own, member, rebuild, fitted, units, robust, reference)
+        binary = own.with_spec(outcome="binary")
+
+        def for_target(counts: Array) -> tuple[Task, Any, TrainingSet]:
+            whole, population, training = rebuild(counts)
             targets, offset = member.datafit.targets, member.datafit.offset
-            return _with_datafit(build_member(task, counts), targets=targets, offset=offset)
+            training = _with_datafit(training, targets=targets, offset=offset)
+            return dataclasses.replace(whole, spec=binary.spec), population, training
 
-        binary = _with_structure(own, outcome="binary")
         return _errors(binary, member, for_target, fitted, units, robust, reference)
 
-    return engine.for_each_target(task, member, one, fitted)
+    whole, _, member = rebuild(units.counts)
+    return for_each_target(whole, member, one, fitted)
 
 
-def _with_datafit(member: Member, **fields: Any) -> Member:
+def _with_datafit(member: TrainingSet, **fields: Any) -> TrainingSet:
     return member._replace(datafit=dataclasses.replace(member.datafit, **fields))
-
-
-def _with_structure(task: Task, **fields: Any) -> Task:
-    return dataclasses.replace(task, structure=dataclasses.replace(task.structure, **fields))
 
 
 def _errors(
     task: Task,
-    member: Member,
+    member: TrainingSet,
     rebuild: Rebuild,
     fitted: Fitted,
     units: Units,
     robust: bool,
     reference: int | None,
 ) -> Errors:
-    params, simex = fitted.params, task.structure.method == "simex"
+    params, simex = fitted.params, task.spec.method == "simex"
     # Firth's estimates take their errors from the likelihood's own information.
-    bare = _with_structure(task, firth=False)
-    push = None
-    if member.learned is not None:
+    bare = task.with_spec(firth=False)
+    push, identified = None, None
+    if has_errors(task):
         # Taking the member from here spares compiling the population's fit twice.
         score = functools.partial(_two_stage_score, bare, rebuild, params)
-        push, (member, objective) = influence.linearise(score, units.counts)
+        push, (member, identified, objective) = influence.linearise(score, units.counts)
     if simex and isinstance(member.datafit, Latent):
         # SIMEX minimises nothing. A convex loss on the same columns serves to find flat ones.
         member = member._replace(datafit=member.datafit.calibration())
-    problem, _, valid = pose(bare, member, task.l1, task.l2)
+    problem, _, valid = penalised_problem(bare, member, task.l1, task.l2)
     active, contrast = _parametrise(problem, params, reference)
 
     def report(direction: Array) -> Array:
@@ -120,7 +128,7 @@ def _errors(
     model_based = whitening.information / member.total
     if push is None and robust:
         variance = influence.sandwich(
-            lambda counts: _condition(bare, rebuild(counts), params), root, units, block
+            lambda counts: _condition(bare, rebuild(counts)[2], params), root, units, block
         )
     elif push is None:
         variance = Variance(model_based, model_based)
@@ -157,7 +165,7 @@ def _errors(
     return Errors(
         values=report(params).reshape(params.shape),
         covariance=(covariance + covariance.T) / 2,
-        flags=_flags(problem, member, params, whitening, report, separating),
+        flags=_flags(problem, member, identified, params, whitening, report, separating),
         penalised=(problem.free & ~problem.unpenalised).any(),
         matches=valid & close,
         directions=directions.reshape(-1, *params.shape),
@@ -187,7 +195,8 @@ def _parametrise(
 
 def _flags(
     problem: Problem,
-    member: Member,
+    member: TrainingSet,
+    identified: Array | None,
     params: Array,
     whitening: Whitening,
     report: Callable[[Array], Array],
@@ -205,37 +214,39 @@ def _flags(
     flags = jnp.where(separating & problem.unpenalised, Flag.SEPARATED, flags)
     fixed = jnp.where(problem.free & _lasso(problem) & (params == 0), Flag.ZERO, Flag.LEFT_OUT)
     fixed = jnp.where(per_parameter(member.variance == 0) & ~problem.free, Flag.CONSTANT, fixed)
-    if member.learned is not None:
-        fixed = jnp.where(per_parameter(~member.learned.identified), Flag.NO_SIGNAL, fixed)
+    if identified is not None:
+        fixed = jnp.where(per_parameter(~identified), Flag.NO_SIGNAL, fixed)
     return jnp.where(reach == 0, fixed, flags).astype(jnp.int32)
 
 
-def _condition(task: Task, member: Member, params: Array) -> Array:
+def _condition(task: Task, member: TrainingSet, params: Array) -> Array:
     """What is zero at the member's optimum: the flat gradient by the parameters that vary."""
-    problem = pose(task, member, task.l1, task.l2)[0]
+    problem = penalised_problem(task, member, task.l1, task.l2)[0]
     violation = problem.violation(params, problem.value_and_grad(params)[1])
     return jnp.where(_parametrise(problem, params, None)[0], violation, 0).ravel()
 
 
 def _two_stage_score(
     task: Task, rebuild: Rebuild, params: Array, own: Array, learning: Array
-) -> tuple[Array, Any, tuple[Member, Array | None]]:
+) -> tuple[Array, Any, tuple[TrainingSet, Array, Array | None]]:
     """For a loss weighted by the counts `own`, with all else learned from the counts `learning`."""
-    weighted = rebuild(own).datafit
-    member = _with_datafit(rebuild(learning), weights=weighted.weights, targets=weighted.targets)
-    if task.structure.method != "simex":
-        return _condition(task, member, params), member.learned, (member, None)
+    weighted = rebuild(own)[2].datafit
+    corrected, population, member = rebuild(learning)
+    member = _with_datafit(member, weights=weighted.weights, targets=weighted.targets)
+    identified = corrected.features.identified
+    if task.spec.method != "simex":
+        return _condition(task, member, params), population, (member, identified, None)
     # Through every fit behind it: the gradient of a unit quadratic around the solution.
-    solution = engine.solve(task, member, task.l1, task.l2)
-    return -solution.params.ravel(), member.learned, (member, solution.value)
+    solution = solve(corrected, member, task.l1, task.l2)
+    return -solution.params.ravel(), population, (member, identified, solution.value)
 
 
-def _block(task: Task, member: Member, params: Array) -> int:
+def _block(task: Task, member: TrainingSet, params: Array) -> int:
     """How many directions to follow through the rows at once."""
     rows, columns = task.shape
     cells = rows * (params.size // (columns + 1))
-    if task.structure.method == "simex":
+    if task.spec.method == "simex":
         cells = 32 * max(cells, 2**15) * columns
-    elif member.learned is not None:
+    elif has_errors(task):
         cells *= 8 * columns
     return max(1, min(256, (2**24 if on_cpu() else 2**27) // cells))

@@ -9,10 +9,15 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
-from ulr_jax.fitting.memory import require_memory
-from ulr_jax.fitting.model import Model
-from ulr_jax.fitting.options import shaped
-from ulr_jax.fitting.predict import match_columns, predict_logit, predict_proba
+from ulr_jax.fitting import (
+    Model,
+    match_columns,
+    predict_logit,
+    predict_proba,
+    require_memory,
+    shaped,
+    with_centred,
+)
 from ulr_jax.inference.bootstrapping import Bootstrap, percentiles
 from ulr_jax.inference.influence import float_leaves, is_float
 from ulr_jax.inference.table import Summary
@@ -65,9 +70,9 @@ def _cells_per_row(model: Model) -> int:
 
 def _wald(table: Summary, X: Any, offset: Any, level: AnyArray) -> tuple[Array, Array]:
     model, changes = table.model, table.changes
-    if model.structure.outcome in ("vote", "normalized"):
+    if model.spec.likelihood.exclusive and model.spec.likelihood.separate:
         raise ValueError(
-            f"multiclass={model.structure.outcome!r} combines separate models, whose joint errors"
+            f"multiclass={model.spec.outcome!r} combines separate models, whose joint errors"
             " a summary lacks: pass a bootstrap"
         )
     if is_concrete(table.status) and np.all(np.asarray(table.status) != Status.CONVERGED):
@@ -78,9 +83,7 @@ def _wald(table: Summary, X: Any, offset: Any, level: AnyArray) -> tuple[Array, 
     def log_odds(coef: Array, intercept: Array, floats: list[Array]) -> Array:
         fresh = iter(floats)
         population = jax.tree.map(lambda x: next(fresh) if is_float(x) else x, model.population)
-        moved = dataclasses.replace(
-            model, coef=coef, centred_intercept=intercept, population=population
-        )
+        moved = dataclasses.replace(with_centred(model, coef, intercept), population=population)
         return _against_the_rest(predict_logit(moved, X, offset=offset), model)
 
     def change(*tangents: Any) -> Array:
@@ -104,7 +107,7 @@ def _wald(table: Summary, X: Any, offset: Any, level: AnyArray) -> tuple[Array, 
 
 def _against_the_rest(logits: Array, model: Model) -> Array:
     """The log odds of each predicted probability."""
-    if model.structure.outcome != "softmax":
+    if not model.spec.likelihood.joint:
         return logits
     top = jax.nn.one_hot(logits.argmax(axis=1), logits.shape[1], dtype=bool)
     others = jax.nn.logsumexp(jnp.where(top, -jnp.inf, logits), axis=1, keepdims=True)
@@ -122,7 +125,7 @@ def _percentile(models: Model, X: Any, offset: Any, level: AnyArray) -> tuple[An
     predict_proba(model, X, offset=offset)  # Bad input is explained here, outside `vmap`.
     rows = X.shape[0]
     offset = shaped("offset", offset, [(rows,), (rows, *model.coef.shape[:-1])])
-    if model.structure.outcome != "multilabel":
+    if model.spec.outcome != "multilabel":
         status = jnp.where(usable, Status.CONVERGED, Status.INVALID_INPUT)
     else:
         status = status[:, None, :]
@@ -130,9 +133,7 @@ def _percentile(models: Model, X: Any, offset: Any, level: AnyArray) -> tuple[An
     def interval(X: Any, offset: AnyArray | None) -> tuple[AnyArray, AnyArray]:
         def one(coef: Array, intercept: Array, population: Any) -> Array:
             # The scaling stays outside the batch, so float64 rows are centred before they narrow.
-            draw = dataclasses.replace(
-                model, coef=coef, centred_intercept=intercept, population=population
-            )
+            draw = dataclasses.replace(with_centred(model, coef, intercept), population=population)
             return predict_proba(draw, X, offset=offset)
 
         drawn = jax.vmap(one)(models.coef, models.centred_intercept, models.population)

@@ -29,7 +29,11 @@ def random_words(seed: Array, count: int) -> Array:
 
 
 def resampler(
-    rows: int, weights: Array | None, groups: Array | None, group_count: int
+    rows: int,
+    weights: Array | None,
+    groups: Array | None,
+    group_count: int,
+    real_rows: Array | None = None,
 ) -> Callable[[Array], Array]:
     """The function from a seed of `random_words` to the rows' counts.
 
@@ -38,10 +42,13 @@ def resampler(
         weights: How many units each row stands for; None for one.
         groups: Each row's group, from 0 and under `group_count`; None to draw units singly.
         group_count: Static.
+        real_rows: Without weights or groups, how many of the rows are not padding; None for all.
     """
     if groups is None:
         if weights is None:
-            return lambda seed: _tally(random_words(seed, rows) % np.uint32(rows), 1, rows)
+            size = np.uint32(rows) if real_rows is None else real_rows.astype(jnp.uint32)
+            real = jnp.arange(rows, dtype=jnp.uint32) < size
+            return lambda seed: _tally(random_words(seed, rows) % size, real, rows)
         return _by_weight(weights)
     counts = jnp.ones(rows, jnp.int32) if weights is None else weights
     # A group without weight is not in the data.

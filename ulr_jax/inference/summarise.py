@@ -8,16 +8,25 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
-from ulr_jax.fitting import methods
-from ulr_jax.fitting.diagnosis import explain_invalid
-from ulr_jax.fitting.fit import fit_task
-from ulr_jax.fitting.member import row_counts
-from ulr_jax.fitting.memory import require_memory
-from ulr_jax.fitting.model import Model, assemble, logit_between, options_of, params_in
-from ulr_jax.fitting.options import check_count
-from ulr_jax.fitting.predict import match_columns
-from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import (
+    CORRECTIONS,
+    Model,
+    Task,
+    assemble,
+    check_count,
+    check_predictable,
+    explain_invalid,
+    fit_task,
+    logit_between,
+    match_columns,
+    options_of,
+    params_in,
+    plain_features,
+    prepare,
+    require_memory,
+    row_counts,
+    scale_features,
+)
 from ulr_jax.inference.covariance import Fitted, errors_of
 from ulr_jax.inference.influence import Units
 from ulr_jax.inference.table import Changes, Estimate, Summary
@@ -80,7 +89,7 @@ def summary(
     robust = _needs_sandwich(model, groups, robust)
     level = check_level(level)
     X = match_columns(model, X, y=y, weights=weights, groups=groups, offset=offset)
-    methods.check_predictable(X, model.method)
+    check_predictable(X, model.method)
     options: dict[str, Any] = options_of(model) | {"weights": weights, "offset": offset}
     prepared = prepare(X, y, **options)
     task = prepared.task
@@ -88,7 +97,7 @@ def summary(
         raise ValueError(f"y of shape {np.shape(y)} does not have the model's targets")
     if model.population is not None and not _same(task.scaling, model.scaling):
         # Changes of the population only make sense in the scaling that the model keeps it in.
-        features = methods.condition(X, None, model.method, model.scaling)[0]
+        features = scale_features(X, None, model.method, model.scaling)[0]
         task = dataclasses.replace(task, features=features, scaling=model.scaling)
     ids = number_groups(groups, task.shape[0], task.weights)[0]
     fitted = (
@@ -111,8 +120,8 @@ def summary(
             fields["status"] = Status(int(fields["status"]))
 
     naive = None
-    if plain and model.method not in (None, *methods.POINT_METHODS):
-        X = methods.plain_features(X)
+    if plain and model.method in CORRECTIONS:
+        X = plain_features(X)
         options["method"] = None
         prepared = prepare(X, y, **options)
         prepared = prepared._replace(feature_names=model.feature_names)
@@ -135,21 +144,21 @@ def _same(first: Scaling, second: Scaling) -> bool:
 def _check_model(model: Model, offset: Any, reference: int | None) -> None:
     if not isinstance(model, Model):
         raise ValueError(f"model must be what fit returns, got {type(model).__name__}")
-    structure, shape = model.structure, model.coef.shape
-    if len(shape) != 1 + (structure.outcome != "binary"):
+    spec, shape = model.spec, model.coef.shape
+    if len(shape) != 1 + (spec.outcome != "binary"):
         raise ValueError("this is a batch of models: pick one, or summarise with jax.vmap over it")
     if model.has_offset != (offset is not None):
         had = "an offset: pass the same offset=" if model.has_offset else "no offset"
         raise ValueError(f"the model was fitted with {had}")
     count = shape[0] if len(shape) == 2 else 1
-    size = (shape[-1] + 1) * (1 if structure.separate_targets else count)
+    size = (shape[-1] + 1) * (1 if spec.likelihood.separate else count)
     if size > MAX_PARAMETERS:
         raise ValueError(
             f"summary takes at most {MAX_PARAMETERS:,} parameters, got {size:,}: use bootstrap"
         )
     require_memory({"summarise fewer targets at a time": 3 * count * (shape[-1] + 1) * size})
     if reference is not None and (
-        structure.outcome != "softmax" or check_count("reference", reference, 0) >= count
+        not spec.likelihood.joint or check_count("reference", reference, 0) >= count
     ):
         raise ValueError(f"reference must be one of a softmax model's classes, got {reference}")
 
@@ -160,7 +169,7 @@ def _needs_sandwich(model: Model, groups: Any, robust: bool | None) -> bool:
     causes = {
         "groups need": groups is not None,
         "class weights are not counts, and need": (
-            model.structure.balanced or model.class_weight is not None
+            model.spec.balanced or model.class_weight is not None
         ),
         "SIMEX has no likelihood, and needs": model.method == "simex",
     }
@@ -187,7 +196,7 @@ def _compute(
 
     # The same rows in another order or form have another scaling.
     params = params_in(scaling, coef, centred_intercept, own)
-    units = Units(row_counts(task), groups)
+    units = Units(jnp.asarray(row_counts(task)), groups)
     errors = errors_of(task, Fitted(params, status, objective), units, robust, reference)
 
     converged = status == Status.CONVERGED
@@ -209,7 +218,7 @@ def _compute(
 
     unit = jnp.where(known, unit, jnp.nan).reshape(errors.covariance.shape[:-1])
     directions, population = errors.directions, errors.population
-    if task.structure.separate_targets:
+    if task.spec.likelihood.separate:
         directions = jnp.moveaxis(directions, 0, 1)
         population = population and [leaf[0] for leaf in population]
     directions = jnp.where(sound[None], directions, jnp.nan)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.fitting.model import Model, feature_labels
+from ulr_jax.fitting import Model, feature_labels
 from ulr_jax.inference.terms import Flag, table_axes, with_intercept
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
@@ -100,7 +100,7 @@ class Summary:
     def notes(self) -> list[str]:
         """What a reader must know, a sentence or two each."""
         self._require_single()
-        structure, notes = self.model.structure, []
+        spec, notes = self.model.spec, []
         for status in map(Status, np.unique(self.status)):
             if status == Status.SEPARATED:
                 names = self._named(Flag.SEPARATED)
@@ -124,13 +124,13 @@ class Summary:
                 "The fit is penalised, so there are no p-values. Errors and intervals show how the"
                 " shrunken estimate varies; they need not cover the true effect."
             )
-        if structure.firth:
+        if spec.firth:
             notes.append("Firth's estimates, with Wald intervals and p-values.")
         if self.kind == "clustered" and self.units < _FEW_GROUPS:
             notes.append(
                 f"With only {self.units:.0f} groups, clustered errors tend to be too small."
             )
-        if structure.outcome == "softmax":
+        if spec.likelihood.joint:
             base = "the classes' mean" if self.reference is None else f"class {self.reference}"
             notes.append(f"Each class is compared with {base}.")
         return notes

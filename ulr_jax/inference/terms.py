@@ -6,9 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ulr_jax.fitting.groups import dense_group_ids, read_groups
-from ulr_jax.fitting.model import INTERCEPT, Model, feature_labels
-from ulr_jax.fitting.options import shaped
+from ulr_jax.fitting import INTERCEPT, Model, dense_group_ids, feature_labels, read_groups, shaped
 from ulr_jax.tracing import AnyArray, is_concrete, round_up, working_dtype
 
 
@@ -55,7 +53,7 @@ def number_groups(groups: Any, rows: int, weights: AnyArray | None) -> tuple[Any
 def table_axes(model: Model) -> dict[str, Any]:
     """The axes of a table with one row for each coefficient and intercept."""
     features = {"feature": [*feature_labels(model), INTERCEPT]}
-    outcome = model.structure.outcome
+    outcome = model.spec.outcome
     if outcome == "binary":
         return features
     return {

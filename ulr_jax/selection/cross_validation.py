@@ -1,4 +1,4 @@
-"""Repeated, stratified cross-validation as one compiled program."""
+"""Repeated, stratified cross-validation."""
 
 import dataclasses
 from typing import Any, NamedTuple, Unpack
@@ -10,15 +10,23 @@ from jax import Array
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
-from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.fit import fit_task
-from ulr_jax.fitting.model import Model, assemble
-from ulr_jax.fitting.options import FitOptions, check_choice
-from ulr_jax.fitting.predict import probabilities
-from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.starts import penalty_pairs, shared_start
-from ulr_jax.fitting.task import Task
-from ulr_jax.programs import stage
+from ulr_jax.fitting import (
+    FitOptions,
+    Model,
+    Task,
+    assemble,
+    check_choice,
+    cut,
+    fit_task,
+    pad_task,
+    penalty_pairs,
+    prepare,
+    report,
+    runs_from_python,
+    shared_start,
+)
+from ulr_jax.likelihood.outcomes import LIKELIHOODS
+from ulr_jax.programs import eager, stage
 from ulr_jax.selection import fold_fits
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.metrics import METRICS
@@ -68,7 +76,8 @@ class CrossValidation:
         """Out-of-fold probabilities, in the shape of `logits`."""
         if self.logits is None:
             raise ValueError("out-of-fold predictions need details=True")
-        return jnp.moveaxis(probabilities(jnp.moveaxis(self.logits, -1, 0), self.outcome), 0, -1)
+        classes_first = jnp.moveaxis(self.logits, -1, 0)
+        return jnp.moveaxis(LIKELIHOODS[self.outcome].probabilities(classes_first), 0, -1)
 
     def best(self, metric: str = "log_loss") -> Choice:
         """The penalty with the best mean score."""
@@ -157,18 +166,52 @@ def cross_validate(
     plan = plan_folds(task.shape[0], folds, repeats, 1, fold_ids, groups)
     kept = task.targets.size // task.shape[0] * (task.shape[0] + plan.folds * task.shape[1])
     fold_fits.require_room(task, plan.folds, plan.repeats, details * kept)
-    fields = dict.fromkeys(("coef", "intercept", "logits")) | _cross_validate(task, plan, details)
-    report(prepared, fields["status"])
+    fields: dict[str, Any] = dict.fromkeys(("coef", "intercept", "logits"))
+    fields |= _padded(task, plan, details)
+    report(prepared, fields["status"], fields["fold_ids"])
     result = CrossValidation(
-        **fields, l1=task.l1, l2=task.l2, model=None, outcome=task.structure.outcome
+        **fields, l1=task.l1, l2=task.l2, model=None, outcome=task.spec.outcome
     )
     if refit is None:
         return result
     choice = result.best() if refit == "best" else result.one_se()
-    chosen = prepared._replace(task=dataclasses.replace(task, l1=choice.l1, l2=choice.l2))
+    chosen = prepared._replace(task=task.with_spec(l1=choice.l1, l2=choice.l2))
     model = assemble(chosen, fit_task(chosen.task))
     report(chosen, model.status)
     return dataclasses.replace(result, model=model)
+
+
+def _padded(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]:
+    """The result's arrays, computed on padded data and cut back to the task's shape."""
+    rows, columns = task.shape
+    padded = pad_task(task, batch=True) if eager(plan) else task
+    run = _from_python if runs_from_python(task, plan) else _cross_validate
+    fields = run(padded, plan.padded(padded.shape[0]), details)
+    fields["fold_ids"] = cut(fields["fold_ids"], rows)
+    if details:
+        fields["logits"] = cut(fields["logits"], rows, -task.targets.ndim)
+        fields["coef"] = cut(fields["coef"], columns)
+    return fields
+
+
+def _from_python(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]:
+    ids = _fold_ids(dataclasses.replace(task, features=None), plan)
+    repeats = []
+    for own in np.asarray(ids):
+        results = fold_fits.fit_folds_from_python(task, own, plan.folds, details)
+        repeats.append(
+            {name: leaf for name, leaf in results.items() if details or name != "logits"}
+        )
+    shaped = jax.tree.map(
+        lambda *leaves: fold_fits.unflatten_penalties(task, np.stack(leaves), 1), *repeats
+    )
+    return jax.device_put(shaped) | {"fold_ids": ids}
+
+
+@stage
+def _fold_ids(task: Task, plan: FoldPlan) -> Array:
+    splitter = make_splitter(task, plan)
+    return jax.lax.map(lambda at: splitter.fold_ids(task.key, at, at), jnp.arange(plan.repeats))
 
 
 @stage(static=("details",))
@@ -179,7 +222,7 @@ def _cross_validate(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]
     starts = fold_fits.for_each_fold(task, plan.folds, shared_start(task))
 
     def one_repeat(repeat: Array) -> tuple[dict[str, Any], Array]:
-        ids = splitter.fold_ids(jax.random.fold_in(task.key, repeat), repeat)
+        ids = splitter.fold_ids(task.key, repeat, repeat)
         results, _ = fold_fits.fit_folds(task, ids, plan.folds, starts, details)
         return {name: leaf for name, leaf in results.items() if details or name != "logits"}, ids
 

@@ -1,24 +1,37 @@
 """All the fits of one repeat: every fold, at every penalty."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ulr_jax.devices import AXIS, SPLIT, WHOLE, on_each_device, replicated
-from ulr_jax.fitting import engine
-from ulr_jax.fitting.member import build_member, row_counts
-from ulr_jax.fitting.memory import require_memory
-from ulr_jax.fitting.model import estimates
-from ulr_jax.fitting.sizes import members_per_block
-from ulr_jax.fitting.starts import along_penalties
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import (
+    Estimates,
+    Task,
+    along_penalties,
+    at_each_penalty,
+    correct,
+    estimates,
+    fitted_logits,
+    has_errors,
+    require_memory,
+    row_counts,
+    row_logits,
+    samples_per_block,
+    solve_task,
+    stack_on_host,
+    training_set,
+)
 from ulr_jax.likelihood.misclassified import observed_logits
+from ulr_jax.programs import stage
 from ulr_jax.selection.metrics import score_folds
 from ulr_jax.solvers.problem import Solution, Start
-from ulr_jax.tracing import map_in_blocks, on_cpu
+from ulr_jax.tracing import AnyArray, map_in_blocks, namespace, on_cpu
 
 _FOLD_AXIS = "ulr_jax.folds"
 
@@ -26,15 +39,15 @@ _FOLD_AXIS = "ulr_jax.folds"
 def fold_blocks(task: Task, folds: int) -> tuple[int, int]:
     """How many blocks the folds are fitted in, and how many each holds."""
     devices = 1 if task.mesh is None else task.mesh.size
-    blocks = -(-folds // (devices * members_per_block(task))) * devices
+    blocks = -(-folds // (devices * samples_per_block(task))) * devices
     return blocks, -(-folds // blocks)
 
 
 def repeats_per_block(task: Task, folds: int) -> int:
-    return max(1, members_per_block(task) // folds)
+    return max(1, samples_per_block(task) // folds)
 
 
-def divide_mesh(task: Task, repeats: int) -> tuple[Task, Any]:
+def divide_mesh(task: Task, repeats: int) -> tuple[Task, jax.sharding.Mesh | None]:
     """The task for `fit_folds` and the mesh for the repeats, of which only one has the devices."""
     if task.mesh is None or repeats < task.mesh.size:
         return task, None
@@ -68,29 +81,30 @@ def fit_folds(
         Results with axes (penalties, folds, ...), besides the out-of-fold "logits", which have
         axes (penalties, m) or (penalties, m, K); and each fold's start for a similar task.
     """
-    counts = row_counts(task)
+    counts, together = row_counts(task), not has_errors(task)
 
     def fit_fold(fold: Array, start: Start | None) -> tuple[Any, Start | None]:
         held = ids == fold
-        member = build_member(task, jnp.where(held, 0, counts))
+        own_counts = jnp.where(held, 0, counts)
+        own = correct(task, own_counts)[0]
+        training = training_set(own, own_counts)
 
-        def keep(solution: Solution) -> tuple[dict[str, Any], Array]:
-            logits = engine.logits(task, member, solution.params)
+        def keep(solution: Solution) -> tuple[dict[str, Array], Array]:
+            logits = fitted_logits(own, training, solution.params)
             # Each row is held out once, so the folds' predictions fit in one array.
-            pooled = lax.psum(
-                jnp.where(jnp.broadcast_to(held, logits.shape), logits, 0), _FOLD_AXIS
-            )
-            kept = {"status": solution.status.max(), "steps": solution.steps.max()}
-            if keep_coef:
-                fields = estimates(task.scaling, solution)
-                kept |= {name: fields[name] for name in ("coef", "intercept")}
-            return kept, pooled
+            logits = jnp.where(jnp.broadcast_to(held, logits.shape), logits, 0)
+            kept = _record(estimates(task.scaling, solution), keep_coef)
+            return kept, lax.psum(logits, _FOLD_AXIS) if together else logits
 
-        return along_penalties(task, member, start, keep, in_batch=True)
+        return along_penalties(own, training, start, keep, in_batch=together)
 
     def fit_block(logits: Array, inputs: tuple[Array, Start | None]) -> tuple[Array, Any]:
-        fit_all = jax.vmap(fit_fold, out_axes=((0, None), 0), axis_name=_FOLD_AXIS)
-        (kept, pooled), starts = fit_all(*inputs)
+        if together:
+            fit_all = jax.vmap(fit_fold, out_axes=((0, None), 0), axis_name=_FOLD_AXIS)
+            (kept, pooled), starts = fit_all(*inputs)
+        else:
+            (kept, pooled), starts = fit_fold(*jax.tree.map(lambda leaf: leaf[0], inputs))
+            kept, starts = jax.tree.map(lambda leaf: leaf[None], (kept, starts))
         return logits + pooled, (kept, starts)
 
     blocks, size = fold_blocks(task, folds)
@@ -110,18 +124,50 @@ def fit_folds(
         name: jnp.moveaxis(leaf.reshape(blocks * size, *leaf.shape[2:])[:folds], 0, 1)
         for name, leaf in kept.items()
     }
+    return results | _score(task, logits, ids, folds), starts
+
+
+def fit_folds_from_python(
+    task: Task, ids: np.ndarray, folds: int, keep_coef: bool
+) -> dict[str, Any]:
+    """The results of `fit_folds` for a concrete task with errors, from a single fit's stages."""
+    penalties, counts = task.l1.size * task.l2.size, np.asarray(row_counts(task))
+    logits = np.zeros((penalties, *task.targets.shape), task.targets.dtype)
+    kept: list[list[dict[str, Array]]] = [[] for _ in range(penalties)]
+    for fold in range(folds):
+        held = ids == fold
+        own = correct(task, np.where(held, 0, counts))[0]
+        for at, one in enumerate(at_each_penalty(own)):
+            found = solve_task(one)
+            fitted = (found.coef, found.centred_intercept, one.scaling)
+            every_row = row_logits(
+                one.spec, one.features.posterior, one.scaling, one.offset, *fitted
+            )
+            np.copyto(logits[at], np.asarray(every_row), where=held)
+            kept[at].append(_record(jax.device_get(found), keep_coef))
+    results = stack_on_host(itertools.chain(*kept), (penalties, folds))
+    return results | _score(dataclasses.replace(task, features=None), logits, ids, folds)
+
+
+def _record(found: Estimates, keep_coef: bool) -> dict[str, Array]:
+    kept = {"status": found.status.max(), "steps": found.steps.max()}
+    return kept | {"coef": found.coef, "intercept": found.intercept} if keep_coef else kept
+
+
+@stage(static=("folds",))
+def _score(task: Task, logits: AnyArray, ids: AnyArray, folds: int) -> dict[str, Array]:
+    """The folds' scores for out-of-fold `logits`, and those with their rows on axis 1."""
     # Scores compare with the labels as observed.
-    noisy = task.label_accuracy is not None
-    scored = observed_logits(logits, task.label_accuracy) if noisy else logits
+    accuracy, counts = task.spec.label_accuracy, row_counts(task)
     scores = map_in_blocks(
-        lambda z: score_folds(z, task.targets, counts, ids, folds, task.structure.outcome),
-        scored,
+        lambda z: score_folds(z, task.targets, counts, ids, folds, task.spec.outcome),
+        logits if accuracy is None else observed_logits(logits, accuracy),
         max(1, (2**16 if on_cpu() else 2**24) // task.targets.size),
     )
-    return results | scores._asdict() | {"logits": jnp.moveaxis(logits, -1, 1)}, starts
+    return scores._asdict() | {"logits": jnp.moveaxis(logits, -1, 1)}
 
 
-def unflatten_penalties(task: Task, leaf: Array, axis: int) -> Array:
+def unflatten_penalties(task: Task, leaf: AnyArray, axis: int) -> AnyArray:
     """Moves the axis of penalty pairs to the front, as one axis for each vector penalty."""
-    leaf = jnp.moveaxis(leaf, axis, 0)
+    leaf = namespace(leaf).moveaxis(leaf, axis, 0)
     return leaf.reshape(task.l1.shape + task.l2.shape + leaf.shape[1:])

@@ -1,5 +1,6 @@
 """Which fold holds out each row."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,10 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting.groups import dense_group_ids, read_groups
-from ulr_jax.fitting.member import row_counts
-from ulr_jax.fitting.options import check_count
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import Task, check_count, dense_group_ids, lengthen, read_groups, row_counts
 from ulr_jax.tracing import AnyArray, as_array, is_concrete, pytree, static
 
 DEFAULT_FOLDS = 10
@@ -24,6 +22,13 @@ class FoldPlan:
     groups: AnyArray | None
     folds: int = static()
     repeats: int = static()
+    rounds: int = static()
+    """Of the shuffle. They follow the number of rows before padding."""
+
+    def padded(self, rows: int) -> "FoldPlan":
+        """For a task padded to `rows`."""
+        ids, groups = (lengthen(array, rows) for array in (self.ids, self.groups))
+        return dataclasses.replace(self, ids=ids, groups=groups)
 
 
 def plan_folds(
@@ -54,7 +59,7 @@ def plan_folds(
         raise ValueError(f"{folds} folds need at least as many {name}, got {units}")
     if ids is not None and is_concrete(ids):
         _check_ids(np.asarray(ids), folds)
-    return FoldPlan(ids, groups, folds, repeats)
+    return FoldPlan(ids, groups, folds, repeats, 2 * rows.bit_length() + 8)
 
 
 def _check_ids(ids: np.ndarray, folds: int) -> None:
@@ -78,12 +83,14 @@ class Splitter:
     size: Array | None = None
     first: Array | None = None
 
-    def fold_ids(self, key: Array, repeat: Array) -> Array:
-        """(m,) ids for one repeat."""
+    def fold_ids(self, key: AnyArray, repeat: Array, place: Array) -> Array:
+        """(m,) ids for the repeat of this number, which has this `place` among the plan's."""
         if self.plan.ids is not None:
-            return jnp.asarray(self.plan.ids, jnp.int32)[repeat % len(self.plan.ids)]
+            return jnp.asarray(self.plan.ids, jnp.int32)[place % len(self.plan.ids)]
         assert self.rank is not None and self.size is not None and self.first is not None
-        return (self.first + _shuffle(key, self.rank, self.size, self.first)) % self.plan.folds
+        key = jax.random.fold_in(key, repeat)
+        shuffled = _shuffle(key, self.rank, self.size, self.first, self.plan.rounds)
+        return (self.first + shuffled) % self.plan.folds
 
     def ids_are_valid(self) -> AnyArray:
         ids = self.plan.ids
@@ -94,17 +101,15 @@ def make_splitter(task: Task, plan: FoldPlan) -> Splitter:
     if plan.ids is not None:
         return Splitter(plan)
     counts, targets = lax.stop_gradient((row_counts(task), task.targets))
-    if task.structure.outcome == "binary":
-        targets = jnp.stack([1 - targets, targets])
-    elif task.structure.outcome == "multilabel":
-        targets = jnp.ones_like(targets[:1])
-    votes = targets * counts[None, :]
+    votes = task.spec.likelihood.memberships(targets) * counts[None, :]
     units = None if plan.groups is None else dense_group_ids(plan.groups)
     if units is not None:
         votes = jax.ops.segment_sum(votes.T, units, len(units)).T
     # Units without weight come last, so that they do not unbalance the folds.
     stratum = jnp.where(votes.max(axis=0) > 0, votes.argmax(axis=0), len(votes))
-    members = stratum[None, :] == jnp.arange(len(votes) + 1)[:, None]
+    if task.real_rows is not None:  # Padding comes after even those.
+        stratum = jnp.where(jnp.arange(len(stratum)) < task.real_rows, stratum, len(votes) + 1)
+    members = stratum[None, :] == jnp.arange(len(votes) + 2)[:, None]
     running = jnp.cumsum(members, axis=1, dtype=jnp.int32)
     sizes = running[:, -1]
     rank = jnp.take_along_axis(running, stratum[None, :], axis=0)[0] - 1
@@ -112,17 +117,18 @@ def make_splitter(task: Task, plan: FoldPlan) -> Splitter:
     return Splitter(plan, *(part if units is None else part[units] for part in parts))
 
 
-def _shuffle(key: Array, rank: Array, size: Array, first: Array) -> Array:
+def _shuffle(key: Array, rank: Array, size: Array, first: Array, rounds: int) -> Array:
     """A random permutation of 0..size−1, by Hoang, Morris and Rogaway's swap-or-not shuffle.
 
     Each round pairs the ranks up and swaps each pair on a hashed coin. It is elementwise, where
     a shuffle by sorting would take longer on CPU than the fits themselves.
     """
-    rounds = 2 * len(rank).bit_length() + 8
     secrets = jax.random.bits(key, (rounds, 2), jnp.uint32)
 
     def one_round(rank: Array, secret: Array) -> tuple[Array, None]:
-        pivot = ((secret[0] >> 8).astype(jnp.float32) * 2.0**-24 * size).astype(jnp.int32)
+        pivot = ((secret[0] >> 8).astype(jnp.float32) * 2.0**-24 * size.astype(jnp.float32)).astype(
+            jnp.int32
+        )
         partner = jnp.minimum(pivot, size - 1) - rank
         partner = jnp.where(partner < 0, partner + size, partner)
         coin = (first + jnp.maximum(rank, partner)).astype(jnp.uint32) ^ secret[1]

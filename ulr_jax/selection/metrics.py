@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting.predict import log_probabilities
 from ulr_jax.likelihood import logistic_loss
+from ulr_jax.likelihood.outcomes import LIKELIHOODS
 from ulr_jax.tracing import map_in_blocks, matmul, sum_along
 
 
@@ -30,11 +30,11 @@ def score_folds(
     against the rest. It is NaN for a fold of one class.
     """
     logits, targets = jnp.atleast_2d(logits, targets)
-    if outcome in ("binary", "multilabel"):
+    if not LIKELIHOODS[outcome].exclusive:
         losses = logistic_loss(logits, targets).mean(axis=0)
         hits = jnp.where(logits > 0, targets, 1 - targets).mean(axis=0)
     else:
-        logits = log_probabilities(logits, outcome)
+        logits = LIKELIHOODS[outcome].log_probabilities(logits)
         losses = -sum_along(targets * logits)
         hits = jnp.take_along_axis(targets, logits.argmax(axis=0)[None, :], axis=0)[0]
     # A failed fit's NaN must reach its own fold's scores and no other's.

@@ -7,16 +7,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.fitting import engine
-from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.member import Member, build_member, pose
-from ulr_jax.fitting.model import Model, assemble, estimates
-from ulr_jax.fitting.options import FitOptions, check_count
-from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.starts import along_penalties, penalty_pairs
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import (
+    Estimates,
+    FitOptions,
+    Model,
+    Task,
+    TrainingSet,
+    along_penalties,
+    assemble,
+    at_each_penalty,
+    check_count,
+    correct,
+    estimates,
+    for_each_target,
+    pad_task,
+    penalised_problem,
+    prepare,
+    report,
+    runs_from_python,
+    solve,
+    solve_task,
+    stack_on_host,
+    training_set,
+    without_padding,
+)
 from ulr_jax.programs import stage
 from ulr_jax.selection.fold_fits import unflatten_penalties
+from ulr_jax.solvers.problem import Solution
+from ulr_jax.tracing import AnyArray
 
 
 def l1_grid(
@@ -39,13 +57,15 @@ def l1_grid(
         key: As in `fit`.
         **options: `fit`'s, since weights, scaling, offsets and penalty factors move the grid.
     """
-    prepared = prepare(X, y, key=key, **{**options, "l1": 1.0, "l2": 0.0})  # type: ignore[arg-type]
-    grid, status = _grid(prepared.task, _fractions(prepared.task, count, min_ratio))
+    options["l1"], options["l2"] = 1.0, 0.0
+    prepared = prepare(X, y, key=key, **options)
+    fractions = _fractions(prepared.task, count, min_ratio)
+    grid, status = _grid(correct(pad_task(prepared.task))[0], fractions)
     report(prepared, status)
     return grid
 
 
-def _fractions(task: Task, count: int, min_ratio: float | None) -> Any:
+def _fractions(task: Task, count: int, min_ratio: float | None) -> AnyArray:
     if min_ratio is None:
         min_ratio = 1e-2 if task.shape[0] < task.shape[1] else 1e-3
     if isinstance(min_ratio, int | float) and not 0 < min_ratio <= 1:
@@ -55,11 +75,11 @@ def _fractions(task: Task, count: int, min_ratio: float | None) -> Any:
 
 @stage
 def _grid(task: Task, fractions: Array) -> tuple[Array, Array]:
-    member = build_member(task)
-    null = engine.solve(task, member, jnp.finfo(task.targets.dtype).max ** 0.6, 0.0)
+    training = training_set(task)
+    null = solve(task, training, jnp.finfo(task.targets.dtype).max ** 0.6, 0.0)
 
-    def largest(task: Task, member: Member, params: Array) -> Array:
-        problem, _, _ = pose(task, member, 1.0, 0.0)
+    def largest(task: Task, training: TrainingSet, params: Array) -> Array:
+        problem, _, _ = penalised_problem(task, training, 1.0, 0.0)
         assert problem.l1 is not None
         gradient = jnp.abs(problem.value_and_grad(params)[1])
         return jnp.where(
@@ -67,8 +87,8 @@ def _grid(task: Task, fractions: Array) -> tuple[Array, Array]:
         ).max()
 
     # The margin keeps rounding from letting a coefficient in at the first value.
-    top = engine.for_each_target(task, member, largest, null.params).max() * (1 + 1e-5)
-    return top * fractions, null.status
+    top = for_each_target(task, training, largest, null.params).max() * (1 + 1e-5)
+    return top * fractions.astype(top.dtype), null.status
 
 
 def path(
@@ -100,18 +120,26 @@ def path(
     shape = prepared.task.l1.shape + prepared.task.l2.shape
     if not shape:
         raise ValueError("a path needs l1 or l2 as a vector; leave l1 out for the default grid")
-    models = assemble(prepared, _path(prepared.task), batch=shape)
+    models = assemble(prepared, without_padding(_fit_path(prepared.task), prepared.task), shape)
     report(prepared, models.status)
     return models
 
 
+def _fit_path(task: Task) -> Estimates:
+    task = pad_task(task, batch=True)
+    if not runs_from_python(task):
+        return _path(task)
+    own, population = correct(task)
+    fits = [solve_task(one)._replace(population=population) for one in at_each_penalty(own)]
+    return stack_on_host(fits, task.l1.shape + task.l2.shape)
+
+
 @stage
-def _path(task: Task) -> dict[str, Any]:
-    member = build_member(task)
-    fields, _ = along_penalties(task, member, None, lambda s: estimates(task.scaling, s))
-    fields["l1"], fields["l2"] = penalty_pairs(task.l1, task.l2)
-    count = len(fields["l1"])
-    fields["population"] = jax.tree.map(
-        lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)), member.learned
-    )
-    return jax.tree.map(lambda leaf: unflatten_penalties(task, leaf, 0), fields)
+def _path(task: Task) -> Estimates:
+    task, population = correct(task)
+
+    def keep(solution: Solution) -> Estimates:
+        return estimates(task.scaling, solution)._replace(population=population)
+
+    found, _ = along_penalties(task, training_set(task), None, keep)
+    return jax.tree.map(lambda leaf: unflatten_penalties(task, leaf, 0), found)

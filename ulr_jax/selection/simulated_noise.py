@@ -7,16 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ulr_jax.fitting.methods import CORRECTIONS
-from ulr_jax.fitting.solver_choice import for_any_loss
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import CORRECTIONS, Task, correction, for_any_loss
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.measurement.kde import cells_per_block, standardize
 from ulr_jax.measurement.point_estimates import reduce_cells
 from ulr_jax.measurement.sampling import standard_draws
 from ulr_jax.tracing import map_in_blocks
-from ulr_jax.uncertainty.cells import Block, Cells
 
 # A cell's sd, over w times its column's range.
 _SD_FACTOR = {"gaussian": 0.25, "uniform": 1 / 12}
@@ -78,14 +75,13 @@ def with_error_bars(
     task: Task, method: str, average: Array, w: Array, multipliers: Array | None, samples: int
 ) -> Task:
     """The task for one of `CORRECTIONS`: each cell's mean sample, and that mean's true sd."""
-    factor, structure = method_factor(method), task.structure
+    factor = method_factor(method)
     sd = _column_sd(task, factor, w)[:, None] / math.sqrt(samples)
     sd = sd if multipliers is None else sd * multipliers.T
     noisy = perturb(task, average, jnp.asarray(factor), w, multipliers)
+    noisy = noisy.with_spec(method=method).with_tactics(solver=for_any_loss(task.tactics))
     return dataclasses.replace(
-        noisy,
-        features=Cells(noisy.features.values, Block(sd, tuple(range(len(sd))))),
-        structure=dataclasses.replace(structure, method=method, solver=for_any_loss(structure)),
+        noisy, features=correction.with_error_bars(noisy.features.values, sd)
     )
 
 

@@ -12,12 +12,19 @@ from jax import Array, lax
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
-from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.methods import CORRECTIONS
-from ulr_jax.fitting.options import FitOptions, check_choice, check_count, shaped
-from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.starts import cold_start
-from ulr_jax.fitting.task import Prepared, Task
+from ulr_jax.fitting import (
+    CORRECTIONS,
+    FitOptions,
+    Prepared,
+    Task,
+    check_choice,
+    check_count,
+    cold_start,
+    correction,
+    prepare,
+    report,
+    shaped,
+)
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.measurement.kinds import Gaussian
 from ulr_jax.measurement.point_estimates import POINT_METHODS
@@ -57,7 +64,7 @@ class _Design(NamedTuple):
         return tuple(method for method in self.methods if method in CORRECTIONS)
 
 
-class _Stages(NamedTuple):
+class _Schedule(NamedTuple):
     """The fits to plain values, from light noise to heavy; each starts from the one before.
 
     Attributes:
@@ -120,7 +127,7 @@ def sweep(
     task = prepared.task
     plan = plan_folds(task.shape[0], folds, repeats, 10, fold_ids, groups)
     w, uneven = _levels(w), _unevenness(uneven)
-    if task.structure.firth and {"latent", "simex"} & set(design.methods):
+    if task.spec.firth and not all(map(correction.is_convex, design.methods)):
         raise ValueError("firth=True does not go with the methods 'latent' and 'simex'")
     kept = len(design.methods) * len(w) * plan.folds * (5 + details * task.shape[1])
     fold_fits.require_room(task, plan.folds, plan.repeats, kept)
@@ -168,7 +175,7 @@ def _features(
     values = task.features.values / scale + centre_low + centre
     if not design.corrections:
         return values, None
-    return values, jnp.broadcast_to(task.features.sd.array.T / scale, values.shape)
+    return values, jnp.broadcast_to(correction.error_bars(task.features).T / scale, values.shape)
 
 
 def _design(methods: Sequence[str], samples: int, details: bool) -> _Design:
@@ -184,7 +191,7 @@ def _design(methods: Sequence[str], samples: int, details: bool) -> _Design:
 
 def _prepare_plain(key: Array, X: Any, y: Any, options: dict[str, Any]) -> Prepared:
     prepared = prepare(X, y, key=check_key(key), penalty_grid=True, **options)
-    if prepared.task.structure.method or not isinstance(prepared.task.features, DenseMatrix):
+    if prepared.task.spec.method or not isinstance(prepared.task.features, DenseMatrix):
         raise ValueError("sweep adds its own noise to every cell: X must be a plain, dense array")
     return prepared
 
@@ -205,13 +212,13 @@ def _unevenness(uneven: Any) -> AnyArray | None:
     return jnp.asarray(uneven)
 
 
-def _noise_key(key: Array, repeat: Any) -> Array:
+def _noise_key(key: AnyArray, repeat: AnyArray) -> Array:
     return jax.random.fold_in(jax.random.fold_in(key, repeat), 1)
 
 
-def _plan_stages(design: _Design, levels: int) -> _Stages:
+def _plan_schedule(design: _Design, levels: int) -> _Schedule:
     noisy, corrections = design.noisy, design.corrections
-    # `original` is one stage without noise, which stands for every w.
+    # `original` is one entry without noise, which stands for every w.
     plain = [("original", 0)] * ("original" in design.methods)
     plain += [(name, at) for at in range(levels) for name in noisy if name not in corrections]
     every = plain + [(name, at) for name in corrections for at in range(levels)]
@@ -219,7 +226,7 @@ def _plan_stages(design: _Design, levels: int) -> _Stages:
         [every.index((name, at if name in noisy else 0)) for at in range(levels)]
         for name in design.methods
     ]
-    return _Stages(
+    return _Schedule(
         np.array([noisy.index(name) if name in noisy else 0 for name, _ in plain], int),
         np.array(
             [method_factor(name) if name in noisy else 0 for name, _ in plain], working_dtype()
@@ -236,39 +243,39 @@ def _sweep(
     task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)
     task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid() & (w >= 0).all())
-    noisy, stages = design.noisy, _plan_stages(design, len(w))
+    noisy, schedule = design.noisy, _plan_schedule(design, len(w))
 
     def one_repeat(index: Array) -> tuple[dict[str, Any], Array]:
         repeat = first + index
-        ids = splitter.fold_ids(jax.random.fold_in(task.key, repeat), index)
+        ids = splitter.fold_ids(task.key, repeat, index)
         estimates, key = jnp.zeros((1, *task.shape), w.dtype), _noise_key(task.key, repeat)
         multipliers = cell_multipliers(key, task.shape, uneven)
         if noisy:
             estimates = standard_estimates(key, task.shape, design.samples, noisy)
 
-        def fit_stage(perturbed: Task, starts: Start | None) -> tuple[Any, Any]:
+        def fit_features(perturbed: Task, starts: Start | None) -> tuple[Any, Any]:
             results, starts = fold_fits.fit_folds(
                 perturbed, ids, plan.folds, starts, design.details
             )
             del results["logits"]
             return starts, results
 
-        def one_stage(starts: Start | None, stage: tuple[Any, Any, Any]) -> tuple[Any, Any]:
-            return fit_stage(perturb(task, estimates[stage[0]], *stage[1:], multipliers), starts)
+        def one_entry(starts: Start | None, entry: tuple[Any, Any, Any]) -> tuple[Any, Any]:
+            return fit_features(perturb(task, estimates[entry[0]], *entry[1:], multipliers), starts)
 
         def corrected(name: str, w: Array) -> Any:
             average = estimates[noisy.index(name)]
             with_errors = with_error_bars(task, name, average, w, multipliers, design.samples)
-            return fit_stage(with_errors, None)[1]
+            return fit_features(with_errors, None)[1]
 
         # Each method that uses error bars is a program of its own.
         parts = [lax.map(functools.partial(corrected, name), w) for name in design.corrections]
-        if len(stages.source):
+        if len(schedule.source):
             cold = fold_fits.for_each_fold(task, plan.folds, cold_start(task))
-            inputs = (stages.source, stages.factor, w[stages.level])
-            parts.insert(0, lax.scan(one_stage, cold, inputs)[1])
+            inputs = (schedule.source, schedule.factor, w[schedule.level])
+            parts.insert(0, lax.scan(one_entry, cold, inputs)[1])
         results = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-        return {name: leaf[stages.place] for name, leaf in results.items()}, ids
+        return {name: leaf[schedule.place] for name, leaf in results.items()}, ids
 
     cells = task.shape[0] * task.shape[1] * design.samples
     # Repeats have their own features, so only an accelerator gains from holding several.

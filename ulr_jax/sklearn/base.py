@@ -64,10 +64,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         coef = coef[:, self._kept].reshape(model.coef.shape).astype(model.coef.dtype)
         if not np.array_equal(coef, model.coef):
             edits["coef"] = coef
-        # As a change, since `intercept_` can hold more digits than the model's own field.
-        change = self.intercept_ - np.atleast_1d(exact_intercept(model))
-        if change.any():
-            edits["intercept"] = model.intercept + change.reshape(model.intercept.shape)
+        if not np.array_equal(self.intercept_, np.atleast_1d(exact_intercept(model))):
+            edits["intercept"] = np.array(self.intercept_, float).reshape(model.intercept.shape)
         return dataclasses.replace(model, **edits) if edits else model
 
     def _dense_coef(self) -> np.ndarray:

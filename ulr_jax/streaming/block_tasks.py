@@ -7,19 +7,16 @@ from typing import Any
 import numpy as np
 
 from ulr_jax.data.labelled import by_feature
-from ulr_jax.fitting.diagnosis import explain_invalid
-from ulr_jax.fitting.labels import encode_labels
-from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.task import Prepared, Task
+from ulr_jax.fitting import Prepared, Task, encode_labels, explain_invalid, lengthen, prepare
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import apply_scaling
-from ulr_jax.streaming.blocks import BLOCK_CELLS, Block, Source, read_blocks
+from ulr_jax.streaming.blocks import BLOCK_CELLS, RowBlock, Source, read_blocks
 from ulr_jax.tracing import round_up, working_dtype
 
 _NEED_ALL_ROWS = ("weights", "offset", "method", "firth", "sensitivity", "specificity", "mesh")
 
 
-def prepare_from_block(block: Block, options: dict[str, Any]) -> Prepared:
+def prepare_from_block(block: RowBlock, options: dict[str, Any]) -> Prepared:
     """Settles labels, scaling and options from some of the rows."""
     given = [name for name in _NEED_ALL_ROWS if options.get(name) is not None]
     refused = [name for name in given if options[name] is not False]
@@ -34,7 +31,7 @@ def prepare_from_block(block: Block, options: dict[str, Any]) -> Prepared:
     return prepared._replace(feature_names=block.names)
 
 
-def block_task(prepared: Prepared, block: Block, rows: int) -> Task:
+def block_task(prepared: Prepared, block: RowBlock, rows: int) -> Task:
     """The prepared task, on a block's rows instead, padded to `rows` with rows of no weight."""
     task, arguments = prepared.task, prepared.arguments
     classes = arguments["classes"]
@@ -44,12 +41,11 @@ def block_task(prepared: Prepared, block: Block, rows: int) -> Task:
     if not valid or found.tolist() != prepared.classes.tolist():
         strays = np.setdiff1d(block.y, prepared.classes)[:5].tolist()
         raise ValueError(f"y holds {strays}, but the classes are {prepared.classes.tolist()}")
-    values, spare = apply_scaling(block.X, task.scaling), rows - len(block.y)
     return dataclasses.replace(
         task,
-        features=DenseMatrix(np.pad(values, ((0, spare), (0, 0))) if spare else values),
-        targets=np.pad(targets, [(0, 0)] * (targets.ndim - 1) + [(0, spare)]),
-        weights=np.pad(block.weights.astype(working_dtype()), (0, spare)),
+        features=DenseMatrix(lengthen(apply_scaling(block.X, task.scaling), rows, 0)),
+        targets=lengthen(targets, rows),
+        weights=lengthen(block.weights.astype(working_dtype()), rows, fill=0),
     )
 
 
@@ -59,7 +55,7 @@ def block_tasks(source: Source, prepared: Prepared, expected_rows: int) -> Itera
     for block in read_blocks(source):
         for first in range(0, len(block.y), limit):
             X, y, weights = (array[first : first + limit] for array in block[:3])
-            piece = Block(X, y, weights, block.names)
+            piece = RowBlock(X, y, weights, block.names)
             size = len(piece.y)
             yield block_task(prepared, piece, min(limit, round_up(size)))
             rows += size

@@ -9,8 +9,7 @@ import numpy as np
 from ulr_jax.data.labelled import select_features
 from ulr_jax.data.rows import check_rows
 from ulr_jax.data.tables import column_names
-from ulr_jax.fitting.diagnosis import refuse
-from ulr_jax.fitting.options import check_count, shaped
+from ulr_jax.fitting import check_count, refuse, shaped
 from ulr_jax.tracing import as_array
 
 Source = Callable[[], Iterable[tuple[Any, ...]]] | Iterable[tuple[Any, ...]]
@@ -19,7 +18,7 @@ Source = Callable[[], Iterable[tuple[Any, ...]]] | Iterable[tuple[Any, ...]]
 BLOCK_CELLS = 2**22
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray
@@ -64,7 +63,7 @@ def _release(array: Any) -> None:
         owner.madvise(mmap.MADV_DONTNEED)
 
 
-def read_blocks(source: Source) -> Iterator[Block]:
+def read_blocks(source: Source) -> Iterator[RowBlock]:
     """One pass over a source, with shapes checked and columns in the first block's order."""
     first = None
     for number, item in enumerate(source() if callable(source) else source):
@@ -82,7 +81,7 @@ def read_blocks(source: Source) -> Iterator[Block]:
         y = shaped(f"y of block {number}", item[1], [(len(X),)])
         weights = item[2] if len(item) == 3 else np.ones(len(X))
         weights = shaped(f"weights of block {number}", weights, [(len(X),)])
-        block = Block(
+        block = RowBlock(
             X, np.asarray(y), np.asarray(weights), names if first is None else first.names
         )
         if len(X):
@@ -90,7 +89,7 @@ def read_blocks(source: Source) -> Iterator[Block]:
             yield block
 
 
-def check_block(block: Block, first_row: int) -> None:
+def check_block(block: RowBlock, first_row: int) -> None:
     """Raises `ValueError` at the block's first bad value."""
     place = f"the block that starts at row {first_row}"
     refuse(f"X, in {place},", block.X, ~np.isfinite(block.X), "finite", block.names)

@@ -6,11 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.member import build_member, pose
-from ulr_jax.fitting.model import Model, assemble, estimates
-from ulr_jax.fitting.options import FitOptions
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import (
+    FitOptions,
+    Model,
+    Task,
+    assemble,
+    estimates,
+    penalised_problem,
+    report,
+    training_set,
+)
 from ulr_jax.programs import stage
 from ulr_jax.solvers.problem import Problem, Solution
 from ulr_jax.status import Status
@@ -56,7 +61,7 @@ def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -
     solution = Solution(
         average, value, jnp.int32(Status.STOPPED_EARLY), steps, None, jnp.bool(False)
     )
-    model = assemble(prepared, estimates(prepared.task.scaling, solution) | {"population": None})
+    model = assemble(prepared, estimates(prepared.task.scaling, solution))
     report(prepared, model.status)
     return model
 
@@ -64,7 +69,7 @@ def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -
 @stage(static=("optimiser",))
 def _step(optimiser: Any, task: Task, state: tuple[Any, ...]) -> tuple[Any, ...]:
     params, average, memory, steps, mean_value = state
-    problem: Problem = pose(task, build_member(task), task.l1, task.l2)[0]
+    problem: Problem = penalised_problem(task, training_set(task), task.l1, task.l2)[0]
     value, gradient = problem.value_and_grad(params)
     update, memory = optimiser.update(problem.violation(params, gradient), memory, params)
     params += jnp.where(problem.free, update, 0)

@@ -1,6 +1,5 @@
 """The exact fit to data larger than memory: the usual solvers, on sums over blocks of rows."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any, Unpack
@@ -8,20 +7,29 @@ from typing import Any, Unpack
 import jax
 import jax.numpy as jnp
 
-from ulr_jax.fitting import engine
-from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.member import Member, datafit_of, row_counts, spread
-from ulr_jax.fitting.model import Model, assemble, estimates
-from ulr_jax.fitting.options import FitOptions
-from ulr_jax.fitting.sizes import parameter_count
-from ulr_jax.fitting.starts import pilot, shares_starts
-from ulr_jax.fitting.task import Prepared, Task
+from ulr_jax.fitting import (
+    FitOptions,
+    Model,
+    Prepared,
+    Task,
+    TrainingSet,
+    assemble,
+    datafit_of,
+    estimates,
+    parameter_count,
+    pilot,
+    report,
+    row_counts,
+    shares_starts,
+    solve,
+    spread,
+)
 from ulr_jax.programs import stage
 from ulr_jax.streaming.block_tasks import block_tasks, prepare_from_block
 from ulr_jax.streaming.blocks import Source
 from ulr_jax.streaming.streamed_loss import StreamedLoss
 from ulr_jax.streaming.survey import Survey, survey_blocks
-from ulr_jax.tracing import working_dtype
+from ulr_jax.tracing import AnyArray, working_dtype
 
 _MAX_DIRECT_PARAMETERS = 4096
 _STREAMING_SOLVERS = ("auto", "newton", "newton-cg", "proximal-newton", "interior-point")
@@ -50,11 +58,11 @@ def fit_blocks(source: Source, **options: Unpack[FitOptions]) -> Model:
     start = None
     if shares_starts(task):
         start = stage(pilot, static=("borrowed",))(task, task.l1, task.l2, borrowed=False)
-    member = _streamed_member(source, prepared, survey)
+    training = _streamed_training_set(source, prepared, survey)
     # Without jit the solver's loops run in Python, and so can read the source.
     with jax.disable_jit():
-        solution = engine.solve(task, member, task.l1, task.l2, start)
-    model = assemble(prepared, estimates(task.scaling, solution) | {"population": None})
+        solution = solve(task, training, task.l1, task.l2, start)
+    model = assemble(prepared, estimates(task.scaling, solution))
     report(prepared, model.status)
     return model
 
@@ -66,28 +74,26 @@ def _with_fewest_passes(task: Task, solver: str) -> Task:
     if solver != "auto":
         return task
     direct = parameter_count(task) <= _MAX_DIRECT_PARAMETERS
-    solver = "proximal-newton" if task.structure.has_l1 else "newton" if direct else "newton-cg"
-    structure = dataclasses.replace(task.structure, solver=solver, direct=direct)
-    return dataclasses.replace(task, structure=structure)
+    solver = "proximal-newton" if task.tactics.has_l1 else "newton" if direct else "newton-cg"
+    return task.with_tactics(solver=solver, direct=direct)
 
 
-def _streamed_member(source: Source, prepared: Prepared, survey: Survey) -> Member:
-    """What `build_member` would give for all the rows."""
+def _streamed_training_set(source: Source, prepared: Prepared, survey: Survey) -> TrainingSet:
+    """What `training_set` would give for all the rows."""
     task = prepared.task
-    like = datafit_of(task, task.features, None, row_counts(task))
-    plain = dataclasses.replace(task.structure, balanced=False)
+    like = datafit_of(task, row_counts(task))
 
-    def streamed(class_weight: Any, shares: Any, total: float) -> StreamedLoss:
-        base = dataclasses.replace(task, structure=plain, class_weight=class_weight)
+    def streamed(class_weight: AnyArray, shares: AnyArray, total: float) -> StreamedLoss:
+        base = task.with_spec(balanced=False, class_weight=class_weight)
         tasks = functools.partial(block_tasks, source, prepared._replace(task=base), survey.rows)
         return StreamedLoss(like, shares, jnp.asarray(total, working_dtype()), tasks)
 
     counted = streamed(None, None, survey.total)
-    shares, class_weight = counted.ask("shares"), task.class_weight
-    if task.structure.balanced:
+    shares, class_weight = counted.ask("shares"), task.spec.class_weight
+    if task.spec.balanced:
         class_weight = 1 / jnp.where(shares > 0, shares, 1)
     scale = 1.0 if class_weight is None else float(shares @ class_weight)
     weighted = shares if class_weight is None else shares * class_weight / scale
     loss: Any = streamed(class_weight, weighted, survey.total * scale)
-    spreads = spread(counted.ask("moments")) if task.structure.standardize else (None, None)
-    return Member(loss, None, counted.total, *spreads)
+    spreads = spread(counted.ask("moments")) if task.spec.standardize else (None, None)
+    return TrainingSet(loss, counted.total, *spreads)

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.fitting.member import datafit_of, row_counts
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import Task, datafit_of, row_counts
 from ulr_jax.likelihood.datafit import Datafit, Moments, Objective, Probe
 from ulr_jax.programs import stage
 from ulr_jax.tracing import pytree, static, working_dtype
@@ -17,14 +16,14 @@ from ulr_jax.tracing import pytree, static, working_dtype
 
 @stage(static=("question",))
 def _ask(question: Callable[..., Any], task: Task, total: Array, *arguments: Any) -> Any:
-    return question(datafit_of(task, task.features, None, row_counts(task) / total), *arguments)
+    return question(datafit_of(task, row_counts(task) / total), *arguments)
 
 
 def _method(name: str) -> Callable[..., Any]:
     return lambda datafit, *arguments: getattr(datafit, name)(*arguments)
 
 
-_QUESTIONS = {
+_QUESTIONS: dict[str, Callable[..., Any]] = {
     name: _method(name) for name in ("value_and_grad", "hessian", "curvature_moments", "probe")
 } | {
     "product": lambda datafit, params, vector: datafit.hessian_product(params)(vector),

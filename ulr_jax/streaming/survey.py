@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulr_jax.streaming.blocks import Block, Source, check_block, read_blocks
+from ulr_jax.streaming.blocks import RowBlock, Source, check_block, read_blocks
 
 _SAMPLE_CELLS = 2**22
 _MAX_LABELS = 1024
@@ -13,7 +13,7 @@ _MAX_LABELS = 1024
 class Survey(NamedTuple):
     """What the first pass finds. `sample` is uniform over rows, plus a row of each label."""
 
-    sample: Block
+    sample: RowBlock
     rows: int
     total: float
 
@@ -41,4 +41,4 @@ def survey_blocks(source: Source) -> Survey:
     if not rows:
         raise ValueError("the source has no rows")
     X, y, weights, _ = map(np.concatenate, zip(*kept, strict=True))
-    return Survey(Block(X, y, weights, names), rows, float(total))
+    return Survey(RowBlock(X, y, weights, names), rows, float(total))
