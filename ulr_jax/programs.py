@@ -77,15 +77,18 @@ def stage(function: Any = None, /, *, static: tuple[str, ...] = (), heavy: bool 
     """
     if function is None:
         return functools.partial(stage, static=static, heavy=heavy)
-    names = tuple(inspect.signature(function).parameters)
-    by_position = min((names.index(name) for name in static if name in names), default=None)
+    parameters = inspect.signature(function).parameters.values()
+    names = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
+    places = [at for at, name in enumerate(names) if name in static]
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        if by_position is not None and len(args) > by_position:
-            keywords.update(zip(names[by_position:], args[by_position:], strict=False))
-            args = args[:by_position]
-        constants = tuple([(name, keywords.pop(name)) for name in static if name in keywords])
+        placed = tuple([(at, args[at]) for at in places if at < len(args)])
+        if placed:
+            args = tuple([None if at in places else value for at, value in enumerate(args)])
+        constants = placed + tuple(
+            [(name, keywords.pop(name)) for name in static if name in keywords]
+        )
         leaves, tree = jax.tree_util.tree_flatten((args, keywords))
         top = get_opaque_trace_state() == _TOP_LEVEL
         types = tuple(map(_type_of if top else _traced_type_of, leaves))
@@ -132,10 +135,14 @@ def _small_on_cpu(leaves: list[Any]) -> bool:
     return default_platform() == "cpu" and sum(map(np.size, leaves)) <= _SMALL_INPUT
 
 
-def _jit(function: Callable[..., Any], tree: Any, constants: dict[str, Any], quick: bool) -> Any:
+def _jit(function: Callable[..., Any], tree: Any, constants: dict[Any, Any], quick: bool) -> Any:
+    """`constants` are the static arguments, by position or by name."""
+    named = {name: value for name, value in constants.items() if isinstance(name, str)}
+
     def program(*leaves: Any) -> Any:
         args, keywords = jax.tree_util.tree_unflatten(tree, leaves)
-        return function(*args, **keywords, **constants)
+        args = [constants.get(at, value) for at, value in enumerate(args)]
+        return function(*args, **keywords, **named)
 
     program.__name__ = program.__qualname__ = function.__name__
     return jax.jit(program, compiler_options=_QUICK if quick else None)
