@@ -155,7 +155,7 @@ def test_prediction_in_blocks_keeps_float64_rows_whole(monkeypatch):
         ({"draws": 10**12}, "at most"),
         ({"key": 0}, "random key"),
         ({"groups": np.arange(3)}, r"shape \(80,\)"),
-        ({"weights": np.full(80, 1 / 80)}, "weights are counts"),
+        ({"weights": np.full(80, 1 / 80), "sampling_weights": False}, "too few units"),
         ({"y": np.zeros(80, int)}, "one class"),
     ],
 )

@@ -1,17 +1,18 @@
 """The bootstrap, as one batch of fits over the same matrix."""
 
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
 from ulr_jax.fitting import engine
 from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.member import build_member
+from ulr_jax.fitting.member import build_member, row_counts
 from ulr_jax.fitting.memory import require_memory
 from ulr_jax.fitting.model import Model, assemble, estimates
 from ulr_jax.fitting.options import FitOptions, check_count
@@ -19,8 +20,9 @@ from ulr_jax.fitting.prepare import prepare
 from ulr_jax.fitting.sizes import members_per_block
 from ulr_jax.fitting.starts import shared_start
 from ulr_jax.fitting.task import Task
-from ulr_jax.inference.resampling import resampler
-from ulr_jax.inference.terms import check_level, number_groups, table_axes, with_intercept
+from ulr_jax.inference.resampling import resampler, survey_resampler
+from ulr_jax.inference.terms import check_level, table_axes, with_intercept
+from ulr_jax.inference.units import Design, read_design
 from ulr_jax.programs import stage
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
@@ -133,13 +135,15 @@ def bootstrap(
     *,
     draws: int = 1000,
     groups: Any = None,
+    strata: Any = None,
+    sampling_weights: bool | None = None,
     **options: Unpack[FitOptions],
 ) -> Bootstrap:
     """Refits to samples drawn with replacement from the rows, or from the groups.
 
     Each draw learns everything anew: scaling, balanced class weights, the population model and
-    the error variance. Weights are counts, so a row of weight 30 is 30 units to draw from. Draw i
-    depends on the key and on i alone.
+    the error variance. A row with a count of 30 is 30 units to draw from, and a row with a
+    sampling weight is one. Draw i depends on the key and on i alone.
 
     Args:
         key: A JAX random key.
@@ -147,6 +151,8 @@ def bootstrap(
         y: As in `fit`.
         draws: How many. Static.
         groups: (m,) labels. Rows with one label are drawn together, with their weights.
+        strata: (m,) labels of a survey's strata. Each is drawn from by itself.
+        sampling_weights: As in `summary`.
         **options: `fit`'s.
 
     Warns:
@@ -161,20 +167,21 @@ def bootstrap(
     draws = check_count("draws", draws, 1)
     if draws > MAX_DRAWS:
         raise ValueError(f"draws must be at most {MAX_DRAWS:,}, got {draws:,}")
-    check_fit_rows(X, y, options, groups=groups)
+    check_fit_rows(X, y, options, groups=groups, strata=strata)
     prepared = prepare(X, y, key=check_key(key), **options)
     task = prepared.task
     rows, columns = task.shape
     require_memory({"take fewer draws": draws * (task.targets.size // rows) * (columns + 4)})
-    ids, group_count = number_groups(groups, rows, task.weights)
-    if ids is None and task.weights is not None and is_concrete(task.weights):
+    design = read_design(rows, prepared.arguments["weights"], groups, strata, sampling_weights)
+    sampled = bool(design.sampled) if is_concrete(design.sampled) else None
+    if sampled is False and groups is None and task.weights is not None and is_concrete(task):
         total = np.sum(task.weights)
         if 0 < total < 1.5 and np.min(task.weights) >= 0:
             raise ValueError(
-                f"weights are counts, and these add up to {total:.3g}: too few units to draw from."
-                " For sampling weights, pass groups=np.arange(len(y)) to draw whole rows"
+                f"these counts add up to {total:.3g}: too few units to draw from. To draw whole"
+                " rows, pass sampling_weights=True"
             )
-    fields = _fit_draws(task, ids, group_count, draws)
+    fields = _fit_draws(task, design, sampled, design.group_bound(rows), draws)
     report(prepared, fields["status"])
     return Bootstrap(assemble(prepared, fields, (draws,)))
 
@@ -184,9 +191,25 @@ def draw_seeds(key: AnyArray, draws: int) -> Array:
     return jax.random.bits(jax.random.fold_in(key, _RESAMPLING_STREAM), (draws, 2), "uint32")
 
 
-@stage(static=("group_count", "draws"))
-def _fit_draws(task: Task, groups: Array | None, group_count: int, draws: int) -> dict[str, Any]:
-    draw_counts = resampler(task.shape[0], task.weights, groups, group_count)
+def _resampler(
+    task: Task, design: Design, sampled: bool | None, group_count: int
+) -> Callable[[Array], Array]:
+    """From a seed to the rows' weights. `sampled` is None if `design.sampled` must tell."""
+    rows = task.shape[0]
+    counted = resampler(rows, task.weights, design.groups, group_count)
+    if sampled is False:
+        return counted
+    if design.strata is not None:
+        return survey_resampler(row_counts(task), *design.as_survey(rows), group_count)
+    whole = resampler(rows, task.weights, design.as_survey(rows)[0], group_count)
+    return whole if sampled else lambda seed: lax.cond(design.sampled, whole, counted, seed)
+
+
+@stage(static=("sampled", "group_count", "draws"))
+def _fit_draws(
+    task: Task, design: Design, sampled: bool | None, group_count: int, draws: int
+) -> dict[str, Any]:
+    draw_counts = _resampler(task, design, sampled, group_count)
     seeds = draw_seeds(task.key, draws)
     start = shared_start(task)
 

@@ -13,10 +13,12 @@ from ulr_jax.fitting import engine
 from ulr_jax.fitting.member import Member, build_member, pose
 from ulr_jax.fitting.task import Task
 from ulr_jax.inference import influence
+from ulr_jax.inference.checks import Surface, examine
 from ulr_jax.inference.curvature import Whitening, square_root, whiten
-from ulr_jax.inference.influence import Units, Variance
+from ulr_jax.inference.influence import Variance
 from ulr_jax.inference.separation import separating_columns
 from ulr_jax.inference.terms import Flag
+from ulr_jax.inference.units import Units
 from ulr_jax.likelihood.latent import Latent
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.status import Status
@@ -27,10 +29,13 @@ Rebuild = Callable[[Array], Member]
 
 
 class Fitted(NamedTuple):
-    """A model's own solution, with `params` in the task's scaling."""
+    """A model's own solution, with `params` in the task's scaling.
+
+    `status` is None if the fit is known not to be separated, which spares compiling that case.
+    """
 
     params: Array
-    status: AnyArray
+    status: AnyArray | None
     objective: Array | None
 
 
@@ -45,6 +50,7 @@ class Errors(NamedTuple):
         matches: Whether the parameters are the fit to these data.
         directions: (n, ...) changes of the parameters, whose squares sum to their covariance.
         population: The changes of the population that go with the last `PROBES` of them.
+        surface: The likelihood around the optimum.
     """
 
     values: Array
@@ -54,6 +60,7 @@ class Errors(NamedTuple):
     matches: Array
     directions: Array
     population: list[Array] | None
+    surface: Surface
 
 
 def errors_of(
@@ -141,11 +148,13 @@ def _errors(
     covariance = inflation * matmul(reported.T, matmul(variance.total, reported))
 
     step = contrast(-matmul(whitening.root, whitened).reshape(params.shape))
-    separating = lax.cond(
-        fitted.status == Status.SEPARATED,
-        lambda: separating_columns(*lax.stop_gradient((member.datafit, params, step)), block),
-        lambda: jnp.zeros_like(active),
-    )
+    separating = jnp.zeros_like(active)
+    if fitted.status is not None:
+        separating = lax.cond(
+            fitted.status == Status.SEPARATED,
+            lambda: separating_columns(*lax.stop_gradient((member.datafit, params, step)), block),
+            lambda: jnp.zeros_like(active),
+        )
 
     directions = matmul(root, square_root(variance.own)).T
     if variance.shifts is not None:
@@ -162,6 +171,7 @@ def _errors(
         matches=valid & close,
         directions=directions.reshape(-1, *params.shape),
         population=population,
+        surface=examine(problem, member, params, whitening, report, covariance, units, block),
     )
 
 

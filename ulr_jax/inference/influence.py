@@ -11,47 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ulr_jax.inference.units import PROBES, Units
 from ulr_jax.tracing import map_in_blocks, matmul
-
-PROBES = 32
-
-
-class Units(NamedTuple):
-    """The independent units of the data: each counted row, or else each group."""
-
-    counts: Array
-    groups: Array | None
-
-    def vary(self, influence: Array) -> Array:
-        """The product with the covariance of the rows' counts, were the units drawn again."""
-        if self.groups is None:
-            return self.counts * influence
-        totals = jax.ops.segment_sum(self.counts * influence, self.groups, len(self.groups))
-        return self.counts * totals[self.groups]
-
-    def probe(self, index: Array) -> Array:
-        """One of `PROBES` changes of the counts, whose squares sum to about that covariance."""
-        key = jax.random.fold_in(jax.random.key(0), index)
-        signs = jax.random.rademacher(key, self.counts.shape, self.counts.dtype) / PROBES**0.5
-        if self.groups is None:
-            return jnp.sqrt(jax.lax.stop_gradient(self.counts)) * signs
-        return self.counts * signs[self.groups]
-
-    def number(self) -> Array:
-        if self.groups is None:
-            return self.counts.sum()
-        weighted = jax.ops.segment_sum(self.counts, self.groups, len(self.groups)) > 0
-        return weighted.sum().astype(self.counts.dtype)
-
-    def correction(self, parameters: Array) -> Array | float:
-        """The usual small-sample factor of clustered variances."""
-        if self.groups is None:
-            return 1.0
-        groups, total = self.number(), self.counts.sum()
-        # Weights that add up to little are not counts of anything.
-        total = jnp.maximum(total, (self.counts > 0).sum().astype(total.dtype))
-        factor = groups / (groups - 1) * (total - 1) / (total - parameters)
-        return jnp.where((groups > 1) & (total > parameters), factor, jnp.nan)
 
 
 class Variance(NamedTuple):

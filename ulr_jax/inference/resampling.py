@@ -57,6 +57,32 @@ def resampler(
     return by_group
 
 
+def survey_resampler(
+    weights: Array, groups: Array, strata: Array, group_count: int
+) -> Callable[[Array], Array]:
+    """As `resampler`, for groups within strata: Rao and Wu's rescaled bootstrap.
+
+    Of a stratum's n groups it draws n − 1, and multiplies their weights by n / (n − 1). Drawing n
+    would halve the variance in the usual survey, which has two groups in each stratum.
+    """
+    present = jax.ops.segment_sum(weights, groups, group_count) > 0
+    # The groups in order of stratum, and those without weight last.
+    own = jnp.where(present, jax.ops.segment_max(strata, groups, group_count), len(strata))
+    order = jnp.argsort(own)
+    first, end = (jnp.searchsorted(own[order], own[order], side) for side in ("left", "right"))
+    size = (end - first).astype(weights.dtype)
+    drawn = present[order] & (jnp.arange(group_count) > first)
+    factor = jnp.where(present[order], size / (size - 1), 0)
+    place = jnp.argsort(order)[groups]
+
+    def by_stratum(seed: Array) -> Array:
+        picks = random_words(seed, group_count) % (end - first).astype(jnp.uint32)
+        times = _tally(first + picks.astype(first.dtype), drawn, group_count)
+        return (times.astype(weights.dtype) * factor)[place] * weights
+
+    return by_stratum
+
+
 def _tally(picks: Array, counted: Array | int, size: int) -> Array:
     once = jnp.asarray(counted, jnp.int32)
     return jnp.zeros(size, jnp.int32).at[picks].add(once, mode="promise_in_bounds")

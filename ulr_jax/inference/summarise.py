@@ -1,29 +1,29 @@
 """`summary`."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jax import Array
-from jax.scipy.special import ndtr, ndtri
 
+from ulr_jax.data.rows import check_rows
 from ulr_jax.fitting import methods
 from ulr_jax.fitting.diagnosis import explain_invalid
 from ulr_jax.fitting.fit import fit_task
-from ulr_jax.fitting.member import row_counts
 from ulr_jax.fitting.memory import require_memory
-from ulr_jax.fitting.model import Model, assemble, logit_between, options_of, params_in
+from ulr_jax.fitting.model import Model, assemble, options_of
 from ulr_jax.fitting.options import check_count
 from ulr_jax.fitting.predict import match_columns
 from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.task import Task
-from ulr_jax.inference.covariance import Fitted, errors_of
-from ulr_jax.inference.influence import Units
-from ulr_jax.inference.table import Changes, Estimate, Summary
-from ulr_jax.inference.terms import Flag, check_level, number_groups
+from ulr_jax.fitting.task import Prepared
+from ulr_jax.inference.cells import readings_of
+from ulr_jax.inference.checks import Surface
+from ulr_jax.inference.estimates import Estimate, in_own_units, measure, wald
+from ulr_jax.inference.influential import Influence, influential_rows
+from ulr_jax.inference.table import Summary
+from ulr_jax.inference.terms import check_level
+from ulr_jax.inference.units import Design, read_design
 from ulr_jax.matrices.scaling import Scaling
-from ulr_jax.programs import stage
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -37,6 +37,8 @@ def summary(
     *,
     weights: Any = None,
     groups: Any = None,
+    strata: Any = None,
+    sampling_weights: bool | None = None,
     offset: Any = None,
     robust: bool | None = None,
     level: Any = 0.95,
@@ -52,11 +54,14 @@ def summary(
         model: One fit, of at most 4,096 parameters. For a batch of them, use `jax.vmap`.
         X: The features that it was fitted to.
         y: Its labels.
-        weights: Its weights, which are counts.
+        weights: Its weights.
         groups: (m,) labels, for errors that allow any dependence among rows with one label.
+        strata: (m,) labels of a survey's strata, within which the groups or rows were sampled.
+        sampling_weights: Whether each row is one observation, whatever its weight. Otherwise the
+            weights are counts. By default true with `strata`, or with fractions. Static.
         offset: Its offset.
         robust: Whether to use sandwich errors, which do not assume that the model is right. By
-            default only with `groups`, class weights or SIMEX, which need them. Static.
+            default only where needed: with `groups`, sampling or class weights, or SIMEX. Static.
         level: The intervals' coverage.
         reference: Under softmax, the class to compare the others with. By default each is
             compared with the classes' mean, as in `model.coef`. Static.
@@ -77,55 +82,117 @@ def summary(
         [0.52, 3.27, 24.76]
     """
     _check_model(model, offset, reference)
-    robust = _needs_sandwich(model, groups, robust)
     level = check_level(level)
-    X = match_columns(model, X, y=y, weights=weights, groups=groups, offset=offset)
+    per_row = {"y": y, "weights": weights, "groups": groups, "strata": strata, "offset": offset}
+    labels = check_rows(X=X, **per_row)
+    X = match_columns(model, X, offset=offset)
     methods.check_predictable(X, model.method)
     options: dict[str, Any] = options_of(model) | {"weights": weights, "offset": offset}
     prepared = prepare(X, y, **options)
-    task = prepared.task
-    if task.targets.shape[:-1] != model.coef.shape[:-1]:
+    if prepared.task.targets.shape[:-1] != model.coef.shape[:-1]:
         raise ValueError(f"y of shape {np.shape(y)} does not have the model's targets")
+    design = read_design(
+        X.shape[0], prepared.arguments["weights"], groups, strata, sampling_weights
+    )
+    request = _Request(design, _needs_sandwich(model, design, robust), level, reference)
+
+    table, surface = _tabulate(model, X, prepared, request)
+    if is_concrete(table, prepared.arguments):
+        table = dataclasses.replace(
+            table, influential=_influential(table, surface, X, prepared, options, labels)
+        )
+    if plain and model.method not in (None, *methods.POINT_METHODS):
+        X = methods.plain_features(X)
+        prepared = prepare(X, y, **options | {"method": None})
+        naive = _fit(prepared._replace(feature_names=model.feature_names))
+        table = dataclasses.replace(table, plain=_tabulate(naive, X, prepared, request)[0])
+    return table
+
+
+class _Request(NamedTuple):
+    """What the corrected and the plain table share."""
+
+    design: Design
+    robust: bool
+    level: AnyArray
+    reference: int | None
+
+
+def _fit(prepared: Prepared) -> Model:
+    """`fit`, without its warnings: the table reports the status."""
+    return assemble(prepared, fit_task(prepared.task))
+
+
+def _tabulate(
+    model: Model, X: Any, prepared: Prepared, request: _Request
+) -> tuple[Summary, Surface]:
+    task, design = prepared.task, request.design
     if model.population is not None and not _same(task.scaling, model.scaling):
         # Changes of the population only make sense in the scaling that the model keeps it in.
         features = methods.condition(X, None, model.method, model.scaling)[0]
         task = dataclasses.replace(task, features=features, scaling=model.scaling)
-    ids = number_groups(groups, task.shape[0], task.weights)[0]
-    fitted = (
-        model.coef,
-        model.centred_intercept,
-        model.scaling,
-        np.int32(0) + model.status,
-        model.objective,
-    )
-    fields = _compute(task, fitted, ids, level, robust, reference)
-    if is_concrete(fields["status"], model.status, prepared.arguments):
-        mismatch = np.asarray(fields["status"]) != np.asarray(model.status)
-        if mismatch.any():
+    measured = measure(task, model, design, request.robust, request.reference)
+    status = measured.status
+    if is_concrete(measured):
+        measured = jax.tree.map(np.asarray, measured)
+        if is_concrete(prepared.arguments) and np.any(measured.status != np.asarray(model.status)):
             explain_invalid(prepared)
             raise ValueError(
                 "the model is not the optimum for these data: pass the X, y, weights and offset"
                 " that it was fitted to, and fit with the default tol"
             )
-        if fields["status"].ndim == 0:
-            fields["status"] = Status(int(fields["status"]))
+        status = measured.status if status.ndim else Status(int(status))
+    with np.errstate(all="ignore"):
+        rows = wald(measured, request.level)
+        rows, covariance = in_own_units(rows, measured.covariance, task.scaling.scale)
+    grouped = design.groups is not None
+    return Summary(
+        **Estimate(*(part[..., :-1] for part in rows))._asdict(),
+        intercept=Estimate(*(part[..., -1] for part in rows)),
+        covariance=covariance,
+        status=status,
+        penalised=measured.penalised,
+        units=measured.units,
+        strata=None if design.strata is None else design.strata.max() + 1,
+        sampled=design.sampled,
+        influential=(),
+        changes=measured.changes,
+        level=request.level,
+        model=model,
+        plain=None,
+        errors="clustered" if grouped else "robust" if request.robust else "model-based",
+        reference=request.reference,
+    ), measured.surface
 
-    naive = None
-    if plain and model.method not in (None, *methods.POINT_METHODS):
-        X = methods.plain_features(X)
-        options["method"] = None
-        prepared = prepare(X, y, **options)
-        prepared = prepared._replace(feature_names=model.feature_names)
-        shared: dict[str, Any] = {
-            "weights": weights,
-            "groups": groups,
-            "offset": offset,
-            "reference": reference,
-        }
-        naive_model = assemble(prepared, fit_task(prepared.task))
-        naive = summary(naive_model, X, y, robust=robust, level=level, **shared)
-    kind = "clustered" if groups is not None else "robust" if robust else "model-based"
-    return Summary(**fields, level=level, model=model, plain=naive, kind=kind, reference=reference)
+
+def _influential(
+    table: Summary,
+    surface: Surface,
+    X: Any,
+    prepared: Prepared,
+    options: dict[str, Any],
+    labels: Any,
+) -> tuple[Influence, ...]:
+    if np.isnan(table.se).all():
+        return ()
+    y, weights = prepared.arguments["y"], prepared.arguments["weights"]
+    counts = np.ones(len(y)) if weights is None else np.asarray(weights, float)
+    sound = np.asarray(table.status) == Status.CONVERGED
+
+    def refit(counts: np.ndarray) -> np.ndarray | None:
+        model = _fit(prepare(X, y, **options | {"weights": counts}))
+        status = np.where(sound, model.status, Status.CONVERGED)
+        if not np.isin(status, (Status.CONVERGED, Status.SEPARATED)).all():
+            return None
+        coef = np.where(status[..., None] == Status.SEPARATED, np.nan, model.coef)
+        return coef if table.reference is None else coef - coef[table.reference]
+
+    found = influential_rows(
+        table.coef, table.se, surface, readings_of(X), counts, bool(table.sampled), refit
+    )
+    if labels is None:
+        return tuple(found)
+    return tuple(each._replace(labels=labels[each.rows].to_numpy()) for each in found)
 
 
 def _same(first: Scaling, second: Scaling) -> bool:
@@ -154,11 +221,12 @@ def _check_model(model: Model, offset: Any, reference: int | None) -> None:
         raise ValueError(f"reference must be one of a softmax model's classes, got {reference}")
 
 
-def _needs_sandwich(model: Model, groups: Any, robust: bool | None) -> bool:
+def _needs_sandwich(model: Model, design: Design, robust: bool | None) -> bool:
     if robust is not None and not isinstance(robust, bool | np.bool_):
         raise ValueError(f"robust must be a static True, False or None, got {robust!r}")
     causes = {
-        "groups need": groups is not None,
+        "groups need": design.groups is not None,
+        "sampling weights need": is_concrete(design.sampled) and design.sampled,
         "class weights are not counts, and need": (
             model.structure.balanced or model.class_weight is not None
         ),
@@ -166,61 +234,6 @@ def _needs_sandwich(model: Model, groups: Any, robust: bool | None) -> bool:
     }
     cause = next((cause for cause, holds in causes.items() if holds), None)
     if cause and robust is not None and not robust:
-        raise ValueError(f"{cause} robust errors: leave out robust=False")
+        counts = ", or pass sampling_weights=False for counts" if "sampling" in cause else ""
+        raise ValueError(f"{cause} robust errors: leave out robust=False{counts}")
     return bool(robust or cause)
-
-
-@stage(static=("robust", "reference"))
-def _compute(
-    task: Task,
-    fitted: tuple[Array, Array, Scaling, AnyArray, Array | None],
-    groups: Array | None,
-    level: Array,
-    robust: bool,
-    reference: int | None,
-) -> dict[str, Any]:
-    coef, centred_intercept, own, status, objective = fitted
-    scaling = task.scaling
-
-    def like(vector: AnyArray, array: Array) -> Array:
-        return jnp.broadcast_to(vector, array.shape)
-
-    # The same rows in another order or form have another scaling.
-    params = params_in(scaling, coef, centred_intercept, own)
-    units = Units(row_counts(task), groups)
-    errors = errors_of(task, Fitted(params, status, objective), units, robust, reference)
-
-    converged = status == Status.CONVERGED
-    status = jnp.where(converged & ~errors.matches, Status.INVALID_INPUT, status)
-
-    def per_model(flag: Array) -> Array:
-        return like(flag[..., None], params)
-
-    sound = per_model(status == Status.CONVERGED)
-    flags = jnp.where(sound | (errors.flags != Flag.NOT_IDENTIFIED), errors.flags, Flag.NONE)
-    known = sound & (flags == Flag.NONE)
-    unit = like(jnp.append(scaling.scale, 1), params)
-    variance = jnp.diagonal(errors.covariance, axis1=-2, axis2=-1).reshape(params.shape)
-    variance = jnp.where(known, jnp.maximum(variance, 0), 1)
-    value, se = unit * errors.values, jnp.where(known, unit * jnp.sqrt(variance), jnp.nan)
-    margin = -ndtri((1 - level) / 2) * se
-    p_value = jnp.where(per_model(errors.penalised), jnp.nan, 2 * ndtr(-jnp.abs(value / se)))
-    rows = Estimate(value, se, value - margin, value + margin, p_value, flags)
-
-    unit = jnp.where(known, unit, jnp.nan).reshape(errors.covariance.shape[:-1])
-    directions, population = errors.directions, errors.population
-    if task.structure.separate_targets:
-        directions = jnp.moveaxis(directions, 0, 1)
-        population = population and [leaf[0] for leaf in population]
-    directions = jnp.where(sound[None], directions, jnp.nan)
-    slopes = directions[..., :-1] * like(scaling.scale, directions[..., :-1])
-    levels = directions[..., -1] - logit_between(own, scaling, slopes)
-    features = Estimate(*(part[..., :-1] for part in rows))
-    return features._asdict() | {
-        "intercept": Estimate(*(part[..., -1] for part in rows)),
-        "covariance": unit[..., :, None] * errors.covariance * unit[..., None, :],
-        "status": status,
-        "penalised": errors.penalised,
-        "units": units.number(),
-        "changes": Changes(slopes, levels, population),
-    }

@@ -1,43 +1,20 @@
 """A model's summary, as numbers, a data frame and text."""
 
 import html
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from ulr_jax.fitting.model import Model, feature_labels
+from ulr_jax.inference.distributions import module_for
+from ulr_jax.inference.estimates import Changes, Estimate
+from ulr_jax.inference.influential import Influence
+from ulr_jax.inference.notes import notes_on, printable
 from ulr_jax.inference.terms import Flag, table_axes, with_intercept
 from ulr_jax.selection.tables import html_table, long_frame
-from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete, pytree, static
 
-_FEW_GROUPS = 30
-_MOST_NAMES = 8
 _SMALLEST_P = 1e-30
-
-
-class Estimate(NamedTuple):
-    """Rows of a `Summary`."""
-
-    coef: Array
-    se: Array
-    low: Array
-    high: Array
-    p_value: Array
-    flags: Array
-
-
-class Changes(NamedTuple):
-    """Changes of a model along a leading axis, whose squares add up to its covariance.
-
-    `population` holds the changes of its floating leaves that go with the last few, or is None.
-    """
-
-    coef: Array
-    centred_intercept: Array
-    population: list[Array] | None
 
 
 @pytree
@@ -52,31 +29,38 @@ class Summary:
             (K, d + 1, d + 1) for K separate models.
         status: The model's, or `INVALID_INPUT` if it was not fitted to these data.
         penalised: Whether L1 or L2 acts.
-        units: The number of groups, or else the rows' total weight.
+        units: The number of groups; or else of observations, which for counts is their total.
+        strata: The number of strata, if they were given.
+        sampled: Whether the weights were taken as sampling weights.
+        influential: An `Influence` for each row or set of rows that decides a coefficient. They are
+            not sought under a transformation.
         changes: What `predict_interval` needs.
         level: The intervals' coverage.
         model: The model.
         plain: The summary of the fit that takes uncertain features as exact; or None.
-        kind: Of the errors: "model-based", "robust" or "clustered".
+        errors: `kind`, were the weights counts.
         reference: The class that the others are compared with, if one was given.
     """
 
-    coef: Array
-    se: Array
-    low: Array
-    high: Array
-    p_value: Array
-    flags: Array
+    coef: AnyArray
+    se: AnyArray
+    low: AnyArray
+    high: AnyArray
+    p_value: AnyArray
+    flags: AnyArray
     intercept: Estimate
-    covariance: Array
+    covariance: AnyArray
     status: AnyArray
-    penalised: Array
-    units: Array
+    penalised: AnyArray
+    units: AnyArray
+    strata: AnyArray | None
+    sampled: AnyArray
+    influential: tuple[Influence, ...]
     changes: Changes
     level: AnyArray
     model: Model
     plain: "Summary | None"
-    kind: str = static()
+    errors: str = static()
     reference: int | None = static()
 
     @property
@@ -85,61 +69,28 @@ class Summary:
         return feature_labels(self.model)
 
     @property
-    def odds_ratio(self) -> Array:
-        return jnp.exp(self.coef)
+    def kind(self) -> str:
+        """Of the errors: "model-based", "robust", "clustered" or "sampling-weight"."""
+        sampled = is_concrete(self.sampled) and np.all(self.sampled)
+        return "sampling-weight" if sampled and self.errors != "clustered" else self.errors
 
     @property
-    def odds_low(self) -> Array:
-        return jnp.exp(self.low)
+    def odds_ratio(self) -> AnyArray:
+        return _exp(self.coef)
 
     @property
-    def odds_high(self) -> Array:
-        return jnp.exp(self.high)
+    def odds_low(self) -> AnyArray:
+        return _exp(self.low)
+
+    @property
+    def odds_high(self) -> AnyArray:
+        return _exp(self.high)
 
     @property
     def notes(self) -> list[str]:
         """What a reader must know, a sentence or two each."""
         self._require_single()
-        structure, notes = self.model.structure, []
-        for status in map(Status, np.unique(self.status)):
-            if status == Status.SEPARATED:
-                names = self._named(Flag.SEPARATED)
-                notes.append(
-                    f"The classes are separated{f' by {names}' if names else ''}, so no finite"
-                    " estimate or standard error exists. Fit with firth=True or with l2."
-                )
-            elif status == Status.NOT_IDENTIFIED:
-                notes.append(
-                    f"The errors leave no signal in {self._named(Flag.NO_SIGNAL)}. Check them, or"
-                    " fit without that."
-                )
-            elif status == Status.STOPPED_EARLY:
-                notes.append("The fit stopped early, short of an optimum: use bootstrap.")
-            elif status != Status.CONVERGED:
-                notes.append(f"The fit's status is {status.name}, so it has no standard errors.")
-        if names := self._named(Flag.NOT_IDENTIFIED):
-            notes.append(f"Not identified, being combinations of one another: {names}.")
-        if np.any(self.penalised):
-            notes.append(
-                "The fit is penalised, so there are no p-values. Errors and intervals show how the"
-                " shrunken estimate varies; they need not cover the true effect."
-            )
-        if structure.firth:
-            notes.append("Firth's estimates, with Wald intervals and p-values.")
-        if self.kind == "clustered" and self.units < _FEW_GROUPS:
-            notes.append(
-                f"With only {self.units:.0f} groups, clustered errors tend to be too small."
-            )
-        if structure.outcome == "softmax":
-            base = "the classes' mean" if self.reference is None else f"class {self.reference}"
-            notes.append(f"Each class is compared with {base}.")
-        return notes
-
-    def _named(self, flag: Flag) -> str:
-        marked = (np.asarray(self.flags) == flag).reshape(-1, len(self.names)).any(axis=0)
-        names = [_printable(self.names[index]) for index in np.flatnonzero(marked)]
-        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-        return ", ".join(names[:_MOST_NAMES]) + more
+        return list(notes_on(self))
 
     def _is_single(self) -> bool:
         return is_concrete(self.se) and np.ndim(self.units) == 0
@@ -173,6 +124,7 @@ class Summary:
     def _title(self) -> str:
         method = f", method {self.model.method!r}" if self.model.method else ""
         units = "groups" if self.kind == "clustered" else "observations"
+        units += "" if self.strata is None else f" in {int(self.strata):,} strata"
         return (
             f"Logistic regression{method}: {float(self.units):,.10g} {units}, {self.kind} errors,"
             f" {100 * float(self.level):.4g}% intervals"
@@ -184,7 +136,7 @@ class Summary:
         columns, axes = self._columns(), table_axes(self.model)
         places = np.indices(columns["coef"].shape).reshape(len(axes), -1)
         cells = {
-            name: [_printable(str(labels[index])) for index in place]
+            name: [printable(str(labels[index])) for index in place]
             for (name, labels), place in zip(axes.items(), places, strict=True)
         }
         for name in ("coef", "se", "odds_ratio", "odds_low", "odds_high", "p_value"):
@@ -216,6 +168,6 @@ def _number(value: float, column: str) -> str:
     return f"{value:.4g}"
 
 
-def _printable(name: str) -> str:
-    """Keeps line breaks and terminal codes in a name from acting."""
-    return name if name.isprintable() else repr(name)
+def _exp(logs: AnyArray) -> AnyArray:
+    with np.errstate(over="ignore"):
+        return module_for(logs).exp(logs)

@@ -1,4 +1,4 @@
-"""What summaries and bootstraps share: the level, the groups, and their tables' rows."""
+"""What summaries and bootstraps share: the level, and their tables' rows."""
 
 import enum
 from typing import Any
@@ -6,10 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ulr_jax.fitting.groups import dense_group_ids, read_groups
 from ulr_jax.fitting.model import INTERCEPT, Model, feature_labels
 from ulr_jax.fitting.options import shaped
-from ulr_jax.tracing import AnyArray, is_concrete, round_up, working_dtype
+from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
 class Flag(enum.IntEnum):
@@ -37,19 +36,6 @@ def check_level(level: Any) -> AnyArray:
     if is_concrete(level) and not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level}")
     return level.astype(working_dtype())
-
-
-def number_groups(groups: Any, rows: int, weights: AnyArray | None) -> tuple[AnyArray | None, int]:
-    """Each row's group from 0, and a static bound on their number."""
-    ids = read_groups(groups, rows)
-    if ids is None:
-        return None, 0
-    if not is_concrete(ids):
-        return dense_group_ids(ids), rows
-    weighted = ids if weights is None or not is_concrete(weights) else ids[np.asarray(weights) != 0]
-    if len(weighted) and weighted.min() == weighted.max():
-        raise ValueError("groups holds one group only; variation between groups needs two or more")
-    return ids, min(rows, round_up(int(ids.max()) + 1))
 
 
 def table_axes(model: Model) -> dict[str, Any]:
