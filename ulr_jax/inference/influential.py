@@ -74,7 +74,7 @@ def influential_rows(
             yield Influence(rows, rows, other, column, values)
 
     rows, moves = (
-        part.reshape(*se.shape[:-1], se.shape[-1] + 1, -1)[..., :-1, :]
+        np.asarray(part).reshape(*se.shape[:-1], se.shape[-1] + 1, -1)[..., :-1, :]
         for part in (surface.suspects, surface.moves)
     )
     moves = np.where(np.isnan(se)[..., None], 0, moves).ravel()

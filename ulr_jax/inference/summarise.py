@@ -103,7 +103,7 @@ def summary(
         )
     if plain and model.method not in (None, *methods.POINT_METHODS):
         X = methods.plain_features(X)
-        prepared = prepare(X, y, **options | {"method": None})
+        prepared = prepare(X, y, **dict[str, Any](options, method=None))
         naive = _fit(prepared._replace(feature_names=model.feature_names))
         table = dataclasses.replace(table, plain=_tabulate(naive, X, prepared, request)[0])
     return table
@@ -180,7 +180,7 @@ def _influential(
     sound = np.asarray(table.status) == Status.CONVERGED
 
     def refit(counts: np.ndarray) -> np.ndarray | None:
-        model = _fit(prepare(X, y, **options | {"weights": counts}))
+        model = _fit(prepare(X, y, **dict[str, Any](options, weights=counts)))
         status = np.where(sound, model.status, Status.CONVERGED)
         if not np.isin(status, (Status.CONVERGED, Status.SEPARATED)).all():
             return None
