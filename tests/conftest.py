@@ -22,10 +22,3 @@ def data_folder():
 def x64():
     with jax.enable_x64(True):
         yield
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _free_compiled_programs():
-    # Each compiled program holds memory maps, of which a process has a limited number.
-    yield
-    jax.clear_caches()

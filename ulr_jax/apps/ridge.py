@@ -8,7 +8,6 @@ import scipy.sparse as sp
 
 from ulr_jax.fitting.fit import fit
 from ulr_jax.matrices.sparse import SparseMatrix
-from ulr_jax.tracing import round_up
 
 RANKING_TOLERANCE = 3e-3
 _DENSE_CELLS = 2**20
@@ -19,11 +18,6 @@ def strength(C: float, total_weight: float) -> float:
     if not (isinstance(C, int | float | np.number) and 0 < C < np.inf):
         raise ValueError(f"C must be a positive number, got {C!r}")
     return float(1 / (C * total_weight))
-
-
-def padded_size(count: int) -> int:
-    """The next of 64, 96, 128, 192, 256, ..."""
-    return max(round_up(count, 2), 64)
 
 
 def fit_ridge(

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ulr_jax.apps.links import best, locate, read_links, scale_rows
-from ulr_jax.apps.ridge import RANKING_TOLERANCE, padded_size, strength
+from ulr_jax.apps.ridge import RANKING_TOLERANCE, strength
 from ulr_jax.fitting.fit import fit
 from ulr_jax.fitting.options import check_count
 from ulr_jax.matrices.sparse import SparseMatrix
+from ulr_jax.tracing import round_up
 
 MAX_RIVALS = 4096
 """In a larger table, a row's model is trained against a random group of at most so many rows."""
@@ -81,7 +82,7 @@ def _models(
             continue
         columns = np.unique(matrix[group].indices)
         part = matrix[group][:, columns]
-        part.resize((len(groups[0]), padded_size(len(columns))))
+        part.resize((len(groups[0]), max(round_up(len(columns), 2), 64)))
         X, positions = SparseMatrix.from_scipy(part), np.arange(part.shape[0])
         for first in range(0, len(members), _BLOCK):
             block = members[first : first + _BLOCK]

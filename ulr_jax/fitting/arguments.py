@@ -10,6 +10,7 @@ from ulr_jax.fitting.correction import Readings, is_convex
 from ulr_jax.fitting.features import read_features, resolve_method, scale_features
 from ulr_jax.fitting.labels import encode_labels
 from ulr_jax.fitting.memory import require_memory
+from ulr_jax.fitting.model import Model
 from ulr_jax.fitting.options import (
     CURVATURES,
     L1_SOLVERS,
@@ -74,6 +75,7 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
     arguments = _numbers(options | {"penalty_factor": factor}, X.shape, stack, penalty_grid)
     accuracy = _label_accuracy(options["sensitivity"], options["specificity"], outcome)
     arguments["label_accuracy"] = accuracy
+    _check_start(options["start"], (*stack, columns))
     count = stack[0] if stack else 1
     dense = 0 if isinstance(X, SparseMatrix) else rows * columns
     require_memory(
@@ -149,6 +151,15 @@ def _numbers(
     if options["tol"] is None:
         options = options | {"tol": default_tolerance(working_dtype())}
     return {name: shaped(name, options[name], allowed) for name, allowed in shapes.items()}
+
+
+def _check_start(start: object, shape: tuple[int, ...]) -> None:
+    if start is not None and not isinstance(start, Model):
+        raise ValueError(f"start must be a Model, such as fit returns, got {type(start).__name__}")
+    if start is not None and np.shape(start.coef) != shape:
+        raise ValueError(
+            f"start has coefficients of shape {np.shape(start.coef)}, and this fit's have {shape}"
+        )
 
 
 def _flag(name: str, value: object) -> AnyArray:

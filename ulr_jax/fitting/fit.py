@@ -40,6 +40,7 @@ def fit(
     early_stopping: EarlyStopping | bool | None = None,
     tol: AnyArray = None,
     max_steps: AnyArray = DEFAULT_MAX_STEPS,
+    start: Model | None = None,
     key: jax.Array | None = None,
     mesh: jax.sharding.Mesh | None = None,
 ) -> Model:
@@ -75,6 +76,8 @@ def fit(
         tol: The fit ends when a Newton step would lower the objective by under tol² of its
             value. By default 1e-4 in float32 and 1e-8 in float64.
         max_steps: The most trial points to evaluate.
+        start: A model of the same shape to start from. It can save time, and never changes the
+            optimum; so a fit that is not convex ignores it.
         key: A random key, for methods that draw samples.
         mesh: Devices to split the rows over. Features that are sharded already need none.
 
@@ -98,9 +101,8 @@ def fit(
     if mesh is not None:
         arguments = with_automatic_axes(arguments, mesh) | {"mesh": mesh}
     prepared = prepare(**arguments)
-    model = assemble(
-        prepared, fit_task(prepared.task if mesh is None else shard_rows(prepared.task))
-    )
+    task = prepared.task if mesh is None else shard_rows(prepared.task)
+    model = assemble(prepared, fit_task(task, start))
     report(prepared, model.status)
     return model
 

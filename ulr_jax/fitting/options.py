@@ -37,6 +37,7 @@ class FitOptions(TypedDict, total=False):
     early_stopping: EarlyStopping | bool | None
     tol: AnyArray
     max_steps: AnyArray
+    start: object
     mesh: Mesh | None
 
 

@@ -1,35 +1,68 @@
 """One fit, as a chain of stages: pad, population, posterior, solve."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from ulr_jax.fitting import correction, engine
 from ulr_jax.fitting.features import correct, has_errors
-from ulr_jax.fitting.model import Estimates, estimates
-from ulr_jax.fitting.padding import cut, pad_task
+from ulr_jax.fitting.model import Estimates, Model, estimates, params_in
+from ulr_jax.fitting.padding import cut, lengthen, pad_task
 from ulr_jax.fitting.starts import pilot, pilot_rows, shares_starts
 from ulr_jax.fitting.task import Task
 from ulr_jax.fitting.training import training_set
+from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.programs import eager, stage
 from ulr_jax.solvers.problem import Start
+from ulr_jax.status import Status
+from ulr_jax.tracing import AnyArray, as_array
 
 T = TypeVar("T")
 
 
-def fit_task(task: Task) -> Estimates:
-    """The estimates from one fit to all of a task's rows."""
-    padded, population = correct(pad_task(task))
-    return without_padding(solve_task(padded)._replace(population=population), task)
+class _Guess(NamedTuple):
+    """What a warm start takes from a model."""
+
+    coef: AnyArray
+    centred_intercept: AnyArray
+    scaling: Scaling
+    status: AnyArray
+
+
+def fit_task(task: Task, start: Model | None = None) -> Estimates:
+    """The estimates from one fit to all of a task's rows, which may `start` from a model."""
+    padded, population = correct(pad_task(task) if start is None or eager(start) else task)
+    # The row-space solver starts from weights on the rows, which a model does not hold.
+    if start is None or not shares_starts(task) or task.tactics.solver == "row-space":
+        found = solve_task(padded)
+    else:
+        width, status = padded.shape[1], np.int32(0) + start.status
+        coef = lengthen(as_array(start.coef, "start's coef"), width, fill=0)
+        scaling = Scaling(*(lengthen(part, width) for part in start.scaling))
+        found = solve_task(padded, _Guess(coef, start.centred_intercept, scaling, status))
+    return without_padding(found._replace(population=population), task)
+
+
+def _start_from(guess: _Guess, task: Task) -> Start:
+    status = guess.status
+    guess = jax.tree.map(lambda leaf: jnp.asarray(leaf, task.targets.dtype), guess)
+    params = params_in(task.scaling, guess.coef, guess.centred_intercept, guess.scaling)
+    usable = jnp.isfinite(params).all() & jnp.all(status != int(Status.SEPARATED))
+    usable = jnp.broadcast_to(usable, params.shape[:1] if task.spec.likelihood.separate else ())
+    # Like one that saw held-out rows, it must not decide among optima that tie.
+    return lax.stop_gradient(Start(params, None, usable, jnp.zeros_like(usable), True))
 
 
 @stage
-def solve_task(task: Task, start: Start | None = None) -> Estimates:
+def solve_task(task: Task, guess: _Guess | None = None) -> Estimates:
     """The last stage, for a task that has been through `correct`."""
     chex.assert_shape([task.l1, task.l2], ())
+    start = None if guess is None else _start_from(guess, task)
     if start is None and pilot_rows(task) is not None and shares_starts(task):
         start = pilot(task, task.l1, task.l2, borrowed=False)
     solution = engine.solve(task, training_set(task), task.l1, task.l2, start)

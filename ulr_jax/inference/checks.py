@@ -19,7 +19,7 @@ from ulr_jax.tracing import inner, map_in_blocks, matmul
 
 REACH = 2.0
 """How far to look, in standard errors."""
-_SUSPECTS = 4
+SUSPECTS = 4
 
 
 class Surface(NamedTuple):
@@ -93,7 +93,7 @@ def _look(
         ahead, behind = rows * (weights * shares)[None]
         bend = rises[0] + rises[1] + inner(problem.l2 * step, step) - ahead - behind
         moves = jnp.nan_to_num(jnp.abs(REACH / 2 * (ahead - behind) / bend))
-        moves, suspects = lax.top_k(moves, min(_SUSPECTS, len(moves)))
+        moves, suspects = lax.top_k(moves, min(SUSPECTS, len(moves)))
         return rises, suspects, moves
 
     return map_in_blocks(along, steps, block)

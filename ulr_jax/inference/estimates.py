@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting import Model, Task, logit_between, params_in, row_counts
-from ulr_jax.inference.checks import Surface
+from ulr_jax.fitting import Model, Task, lengthen, logit_between, pad_task, params_in, row_counts
+from ulr_jax.inference.checks import SUSPECTS, Surface
 from ulr_jax.inference.covariance import Errors, Fitted, errors_of
 from ulr_jax.inference.distributions import critical_value, module_for, normal_p_value
 from ulr_jax.inference.terms import Flag
 from ulr_jax.inference.units import Design, Units
 from ulr_jax.matrices.scaling import Scaling
-from ulr_jax.programs import stage
+from ulr_jax.programs import eager, stage
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -58,6 +58,10 @@ def measure(
     task: Task, model: Model, design: Design, robust: bool, reference: int | None
 ) -> Measured:
     """The one pass over the rows that every summary makes."""
+    if eager(model, design) and task.shape[0] >= SUSPECTS:
+        task = pad_task(task, columns=False)
+        groups, strata = (lengthen(ids, task.shape[0]) for ids in design[:2])
+        design = Design(groups, strata, design.sampled)
     status = np.int32(0) + model.status
     fitted = (model.coef, model.centred_intercept, model.scaling, status, model.objective)
     separated = not is_concrete(status) or bool(np.any(np.asarray(status) == Status.SEPARATED))

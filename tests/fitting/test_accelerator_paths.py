@@ -21,7 +21,6 @@ PROGRAMS = {
 
 def pretend(monkeypatch, platform):
     monkeypatch.setattr("ulr_jax.programs.default_platform", lambda: platform)
-    jax.clear_caches()
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

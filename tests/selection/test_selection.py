@@ -192,10 +192,10 @@ def test_l1_path_with_an_unpenalised_feature():
 def test_small_blocks_give_the_same_result(monkeypatch):
     whole = ulr.cross_validate(KEY, X, Y, l2=0.01, folds=7, repeats=2)
     monkeypatch.setattr("ulr_jax.selection.fold_fits.samples_per_block", lambda task: 3)
-    jax.clear_caches()
-    blocked = ulr.cross_validate(KEY, X, Y, l2=0.01, folds=7, repeats=2)
+    # Without the details it is another program, which is traced with the patch in place.
+    blocked = ulr.cross_validate(KEY, X, Y, l2=0.01, folds=7, repeats=2, details=False)
     assert_array_equal(blocked.fold_ids, whole.fold_ids)
-    assert_allclose(blocked.logits, whole.logits, atol=1e-3)
+    assert_allclose(blocked.log_loss, whole.log_loss, atol=1e-4)
 
 
 def test_traced_fold_ids():

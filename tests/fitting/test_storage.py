@@ -14,7 +14,7 @@ import ulr_jax as ulr
 from ulr_jax import frames
 from ulr_jax.fitting.storage import FORMAT_VERSION, load, load_with_metadata, save
 
-SAVED = Path(__file__).parent / "saved_models"
+SAVED = Path(__file__).parents[1] / "saved_models"
 DATES = np.array([[2460000.0], [2460000.0], [2460000.1], [2460000.1]])
 
 
@@ -122,3 +122,29 @@ def test_pickled_arrays_are_refused(model, tmp_path):
     np.save(stream := io.BytesIO(), np.array([{}], object))
     with pytest.raises(ValueError, match="allow_pickle"):
         load(rewritten(model, tmp_path / "m", **{"0.npy": stream.getvalue()}))
+
+
+def test_version_1_keeps_its_options():
+    old, new = (load(SAVED / f"version{version}/plain.ulr") for version in (1, 2))
+    assert jax.tree.structure(old) == jax.tree.structure(new)
+    assert old.spec.standardize and old.l1 == np.float32(0.01) and old.solver == "proximal-newton"
+    np.testing.assert_allclose(old.centred_intercept, new.centred_intercept, atol=1e-3)
+
+
+def test_a_null_field_is_damage(model, tmp_path):
+    optional = {"objective", "duality_gap", "population", "feature_names"}
+    for name in {field.name for field in dataclasses.fields(model)} - optional:
+        path = rewritten(
+            model, tmp_path / "m", lambda m, n=name: m["model"]["fields"].update({n: None})
+        )
+        with pytest.raises(ValueError, match="damaged"):
+            load(path)
+
+
+@pytest.mark.parametrize(
+    "change", [{"coef": np.zeros(2)}, {"intercept": np.zeros(1)}, {"feature_names": ("a", "b")}]
+)
+def test_a_wrong_length_is_damage(model, tmp_path, change):
+    save(tmp_path / "m", dataclasses.replace(model, **change))
+    with pytest.raises(ValueError, match=f"damaged .its {next(iter(change))}"):
+        load(tmp_path / "m")
