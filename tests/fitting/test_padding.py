@@ -20,6 +20,10 @@ SD, WEIGHTS, GROUPS = (
 NOISY = ulr.Gaussian(X, SD)
 
 
+def shapes(tree):
+    return [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
+
+
 def both(call):
     return call(), jax.jit(call)()
 
@@ -40,7 +44,7 @@ def test_fits_and_predictions(features, options):
         return model, ulr.predict_logit(model, features, offset=options.get("offset"))
 
     padded, exact = both(call)
-    assert jax.tree.map(np.shape, padded) == jax.tree.map(np.shape, exact)
+    assert shapes(padded) == shapes(exact)
     assert_allclose(padded[0].coef, exact[0].coef, atol=2e-4)
     assert_allclose(padded[1], exact[1], atol=1e-3)
     assert isinstance(padded[0].coef, jax.Array) and isinstance(padded[1], jax.Array)
@@ -65,7 +69,7 @@ def test_folds(features, options):
 )
 def test_draws(features, options):
     padded, exact = both(lambda: ulr.bootstrap(KEY, features, Y, draws=5, l2=0.01, **options))
-    assert jax.tree.map(np.shape, padded) == jax.tree.map(np.shape, exact)
+    assert shapes(padded) == shapes(exact)
     assert_allclose(padded.coef, exact.coef, atol=1e-3)
 
 
