@@ -96,6 +96,11 @@ FIT = "fit t.csv --label y"
         {"pb": FLOORED, "pb_below_lod": np.where(BELOW, "yes", "no")},
         {"pb": FLOORED, "pb_lod": BELOW.astype(int)},
         {"pb": FLOORED, "pb_detected": (~BELOW).astype(int)},
+        {"pb": FLOORED, "pb_flag": BELOW.astype(int)},
+        {"pb": FLOORED, "censored": BELOW.astype(int)},
+        {"pb": FLOORED, "Lab Qualifier": np.where(BELOW, "U", "")},
+        {"pb": FLOORED, "op": np.where(BELOW, "LT", "EQ")},
+        {"pb": FLOORED, "state": np.where(BELOW, "<LOD", "ok")},
         {"pb": np.where(BELOW, "ND", LEAD.astype(str))},
         {"pb": np.where(BELOW, "<LOD", LEAD.astype(str)), "pb_lod": 1},
     ],
@@ -117,6 +122,7 @@ def test_limits_kept_in_other_ways(columns, advice, numbers):
         {"x_plus": LARGE, "x_minus": SMALL},
         {"E_x": LARGE, "e_x": SMALL},
         *({name: SMALL} for name in ("e_x", "sig_x", "xErr", "x.se", "sd(x)", "X std. dev.")),
+        *({name: SMALL} for name in ("x ±", "xsd", "x SD (mg/L)", "sigma")),
     ],
     ids=lambda columns: "+".join(columns),
 )
@@ -124,6 +130,38 @@ def test_error_bars_never_become_features(errors, advice, numbers):
     write({"x": LEAD, **errors, "y": Y})
     (group,) = numbers(f"{FIT} {advice(FIT)}")[0].values()
     np.testing.assert_equal(group, {"x": (LEAD, SMALL, LARGE)[: len(errors) + 1]})
+
+
+@pytest.mark.parametrize(
+    ("errors", "which"),
+    [
+        ({"x_ivar": SMALL**-2}, 0),
+        ({"x_cv": 100 * SMALL / LEAD}, 0),
+        ({"x_rel_err": SMALL / LEAD}, 1),
+        ({"x_err_stat": 0.6 * SMALL, "x_err_sys": 0.8 * SMALL}, 0),
+    ],
+)
+def test_errors_that_are_not_sds(errors, which, run, numbers):
+    write({"x": LEAD, **errors, "y": Y})
+    options = re.findall(r"(?:--define '[^']*' )?--sd '[^']*'", run(FIT, 1))
+    (group,) = numbers(f"{FIT} {options[which]}")[0].values()
+    assert list(group) == ["x"]
+    assert_allclose(group["x"], (LEAD, SMALL))
+
+
+def test_a_laboratorys_own_word_for_a_non_detect(run, numbers):
+    write(INLINE)
+    expected = numbers(FIT)
+    write({"pb": np.where(BELOW, "n.n.", LEAD.astype(str)), "y": Y})
+    option = re.search(r"--limit '[^']*'", run(FIT, 1))[0]
+    np.testing.assert_equal(numbers(f"{FIT} {option.replace('LIMIT', '1')}"), expected)
+
+
+def test_a_flag_for_upper_and_lower_limits(advice, numbers):
+    write({"pb": np.where(LEAD > 3, ">3", INLINE["pb"]), "y": Y})
+    expected = numbers(FIT)
+    write({"pb": LEAD.clip(1, 3), "pb_lim": 1 * BELOW - (LEAD > 3), "y": Y})
+    np.testing.assert_equal(numbers(f"{FIT} {advice(FIT)}"), expected)
 
 
 def test_a_limit_in_prediction_for_a_column_that_had_none(run, advice):

@@ -93,6 +93,19 @@ def test_rows_of_statistics_at_the_end(read, first, below, rows):
     assert table[["x", "z", "y"]].to_dict("list") == TABLE
 
 
+def test_statistics_without_a_name_or_above_the_end(read):
+    body = "".join(f"p{at},{at * at},{at % 2}\n" for at in range(20))
+    for text, row in (
+        (f"{body}All,123.5,0.5\n", 22),
+        (f"{body},2470,10\n", 22),
+        (f"Average,123,0.5\n{body}", 2),
+        (f"{body}Mean,123,0.5\nSource: a survey\n", 22),
+    ):
+        with pytest.raises(files.FileError, match=f"total or an average.* --skip-rows '{row}'"):
+            read(f"id,x,y\n{text}")
+    assert len(read(f"id,x,y\n{body}Smith,123.5,1\n")) == 21
+
+
 def test_a_category_or_a_name_is_not_a_statistic(read):
     assert len(read("diet,x\npoor,1\ngood,2\naverage,9\n")) == 3
     assert len(read("diet,x\n" + "average,1\ngood,2\n" * 20 + "average,9\n")) == 41

@@ -1,6 +1,7 @@
 """Tables as laboratories and catalogues keep them."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy import inf, nan
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import ulr_jax as ulr
 from ulr_jax import frames
@@ -41,10 +42,70 @@ def test_a_non_detect_takes_the_stated_limit(word):
     assert_array_equal(read(table | {"m": [1, 9, 1, nan]}, "pb", limits={"pb": "m"}), ENDS)
 
 
-@pytest.mark.parametrize("cell", ["<1 U", "<1U", "ND (<1)", "ND<1", "(<1)", "≤ 1"])
+@pytest.mark.parametrize(
+    "cell", ["<1 U", "<1U", "ND (<1)", "ND<1", "(<1)", "≤ 1", "1 U", "1U", "ND(1)", "<LOD (1)"]
+)
 def test_a_limit_in_the_cell_needs_no_option_and_comes_first(cell):
     for options in ({}, {"limits": {"pb": 0.2}}):
         assert_array_equal(read({"pb": [cell, "2", cell, "3"]}, "pb", **options), ENDS)
+
+
+def test_estimates_among_limits_and_doses_in_units():
+    assert_array_equal(read({"pb": ["1 U", "2 J", "1 U", "3"]}, "pb"), ENDS)
+    with pytest.raises(ValueError, match="'5 U' is not a number"):
+        read({"insulin": ["5 U", "10 U"] * 2}, "insulin")
+    with pytest.raises(ValueError, match="'>ULOQ' is above a limit: write that limit"):
+        read({"pb": ["1", "2", ">ULOQ", "3"]}, "pb", limits={"pb": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("others", "sd"),
+    [
+        ({}, {"x": "15%"}),
+        ({"cv": 15}, {"x": "cv%"}),
+        ({"x_cv": 15}, {"{}": "{}_cv %"}),
+        ({"cv%": 15}, {"x": "cv%%"}),
+        ({"s": ["15%", "15 %", "0", None]}, {"x": "s"}),
+        ({"x": ["2 ± 15%", "-4 +/- 15 %", "0 ± 0", None]}, None),
+    ],
+)
+def test_errors_as_percentages_of_the_reading(others, sd):
+    table = {"x": [2, -4, 0, nan]} | others
+    assert_allclose(read(table, "x", sd=sd), [[2, -4, 0, nan], [0.3, 0.6, 0, 0]])
+
+
+def test_percentages_that_cannot_be_used():
+    table = {"x": [2, -4, 1, 1]}
+    assert_allclose(read(table, "x", errors={"x": ("10%", "20%")})[2], [0.4, 0.8, 0.2, 0.2])
+    with pytest.raises(ValueError, match="both errors of 'x' as percentages"):
+        read(table, "x", errors={"x": ("10%", 0.2)})
+    with pytest.raises(ValueError, match="not negative"):
+        read(table, "x", sd={"x": "-5%"})
+    with pytest.raises(ValueError, match=r"'cv%' may hold .* 'x=cv%%'"):
+        read(table | {"cv%": 15}, "x", sd={"x": "cv%"})
+
+
+@pytest.mark.parametrize(
+    ("value", "error"),
+    [
+        ("Pb (mg/L)", "Pb_sd"),
+        ("x_value", "x_error"),
+        ("fat %", "fat sd %"),
+        ("psfMag_u", "psfMagErr_u"),
+        ("MAG_A", "MAGERR_A"),
+    ],
+)
+def test_an_error_named_otherwise_than_its_value(value, error):
+    with pytest.raises(ValueError, match=re.escape(f"--sd '{value}={error}'")):
+        read({value: [1, 2, 3, 4], error: 0.1}, value)
+
+
+def test_doubtful_columns_are_noted():
+    table = pd.DataFrame({"x_mean": [1, 2, 3, 4, 5, 6], "x_sd": 0.1, "y": [0, 1, 2] * 2})
+    errors, classes = frames.describe(table, label="y").notes
+    assert "--sd 'x_mean=x_sd'" in errors and "--trials" in classes
+    words = pd.DataFrame({"the": [4, 2, 3, 1], "error": [0, 2, 1, 0], "limit": [0, 1, 5, 0]})
+    assert frames.describe(words).names == list(words)
 
 
 def test_flags_with_limits():
@@ -70,6 +131,8 @@ def test_flags_with_limits():
         ["18-39", "40-64"],
         ["<40 years", "40 and over"],
         ["40 to 59", "under 40"],
+        ["(0, 40]", "(40, inf)"],
+        ["<$10k", "$10k-$20k"],
     ],
 )
 def test_a_column_without_a_measured_value_holds_categories(bands):

@@ -127,12 +127,12 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         " Cells such as <0.5 need no option.",
     ).add_argument
     for option, read, form, meaning in (
-        ("--sd", str, "COLUMN=SD", "a reading's sd: a column or a number"),
+        ("--sd", str, "COLUMN=SD", "a reading's sd: a column, a number, or 15%%"),
         ("--errors", _names, "COLUMN=LOWER,UPPER", "unequal error bars"),
         ("--interval", _names, "NAME=LOW,HIGH", "the two ends of a range"),
         ("--replicates", _names, "NAME=COLUMN,...", "repeated readings"),
         ("--flag", _names, "COLUMN=FLAG[,CODE...]", "marks limits by < and >, or by these codes"),
-        ("--limit", str, "COLUMN=LIMIT", "the limit of cells such as ND: a column or a number"),
+        ("--limit", _names, "COLUMN=LIMIT[,WORD...]", "a column or number, for ND or these words"),
     ):
         add(option, type=_assignment(read), action="append", metavar=form, help=meaning)
     add("--subject", metavar="COLUMN", help="rows that share a value are one subject's readings")

@@ -12,9 +12,11 @@ _TOTAL = re.compile(r"(grand |sub ?)?totals?:?|sum:?", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"((grand|overall|column|sub) ?)?(totals?|sums?|averages?|avg\.?|means?|medians?|overall"
     r"|st(an)?d(ard)?\.? ?dev(iation)?\.?|summe|gesamt|mittelwert|moyenne|promedio)"
-    r"( values?| ?\(.*\))?:?",
+    r"( values?| ?\(.*\)| ?(±|\+/-) ?s[de]m?| (of |for )?all( \w+)?)?:?",
     re.IGNORECASE,
 )
+# Among identifiers, these are no one's name, wherever they stand.
+_ANYWHERE = ("total", "totals", "subtotal", "grand total", "average", "mean")
 # These are also names and places, so they count only beside one of the above.
 _BESIDE_SUMMARY = re.compile(
     r"(sd|se|sem|std|min(imum)?|max(imum)?|n|count|range):?", re.IGNORECASE
@@ -22,11 +24,17 @@ _BESIDE_SUMMARY = re.compile(
 
 
 def refuse_margins(table: pd.DataFrame) -> None:
-    for rows, content in ((_unit_rows(table), "units or a rule"), (_summary_rows(table), "")):
-        if rows:
-            what = f"holds {content}" if content else "is a total or an average"
-            skip = cells.option("skip-rows", ",".join(map(str, rows)))
-            raise ValueError(f"row {rows[0]} {what}, not an observation: pass over it with {skip}")
+    def refuse(rows: list[int], what: str, more: str = "") -> None:
+        skip = cells.option("skip-rows", ",".join(map(str, rows)))
+        raise ValueError(
+            f"row {rows[0]} {what}, not an observation: pass over it with {skip}{more}"
+        )
+
+    if rows := _unit_rows(table):
+        header = f". If it names the columns, use --header {rows[0]}"
+        refuse(rows, "holds units or a rule", header)
+    if rows := sorted({*(_summary_rows(table) or _unnamed_summary(table)), *_subtotals(table)}):
+        refuse(rows, "is a total or an average")
 
 
 def _unit_rows(table: pd.DataFrame) -> list[int]:
@@ -71,6 +79,31 @@ def _summary_rows(table: pd.DataFrame) -> list[int]:
         plain = len(above) > 12 or (name == table.columns[0] and _TOTAL.fullmatch(title))
         if _SUMMARY.fullmatch(title) and (plain or _summarises(table.loc[row], above)):
             return rows
+    return []
+
+
+def _subtotals(table: pd.DataFrame) -> list[int]:
+    """The rows that a first column of identifiers names as totals or averages."""
+    first = table.iloc[:, 0]
+    if cells.is_numeric(first) or first.nunique() < max(12, 0.7 * len(first)):
+        return []
+    return list(table.index[first.astype(str).str.lower().str.rstrip(":").isin(_ANYWHERE)])
+
+
+def _unnamed_summary(table: pd.DataFrame) -> list[int]:
+    """The last row, whatever its name, if it holds the sums or means of two columns or more."""
+    numbers, text = table.select_dtypes("number"), table.select_dtypes(exclude="number")
+    if len(table) <= 12 or text.iloc[:-1].eq(text.iloc[-1].fillna("")).any(axis=None):
+        return []
+    above, last = numbers.iloc[:-1], numbers.iloc[-1]
+    spread = above.std()
+    stated = last.notna() & (spread > 0)
+    for statistic in (above.sum(), above.mean()):
+        close = ((last - statistic).abs() <= 0.02 * spread)[stated]
+        if len(close) > 1 and close.all():
+            # A label of 0 lies close to its mean if the ones are rare.
+            is_a_class = above.eq(last).any() & stated & (above.nunique() <= 2)
+            return [] if is_a_class.any() else [table.index[-1]]
     return []
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-PLUS_MINUS = re.compile(rf"^\s*({NUMBER})\s*(?:±|\+/-)\s*({NUMBER})\s*$")
+PLUS_MINUS = re.compile(rf"^\s*({NUMBER})\s*(?:±|\+/-)\s*({NUMBER}\s*%?)\s*$")
+PERCENT = re.compile(rf"^\s*({NUMBER})\s*%\s*$")
 _KEYWORDS = {"flag": "flags", "limit": "limits"}
 
 
@@ -92,25 +93,26 @@ def _to_float(cells: pd.Series) -> np.ndarray:
 
 
 def _meaning(level: str) -> str | float:
-    """What is left of a category without its spelling: `Yes` is `yes`, and `01` is `1.0`."""
-    return float(level) if re.fullmatch(NUMBER, level) else fold(level)
+    """What is left of a category without its spelling: `Yes.` is `yes`, and `01` is `1.0`."""
+    return float(level) if re.fullmatch(NUMBER, level) else fold(level).rstrip(".")
 
 
-def numbers(column: pd.Series, *, infinite: bool = False, parsed: Any = False) -> np.ndarray:
-    """Float64 values, NaN where empty. Text is refused, except in cells `parsed` elsewhere."""
+def numbers(column: pd.Series, *, infinite: bool = False) -> np.ndarray:
+    """Float64 values, NaN where empty. Text is refused."""
     values = loose_numbers(column)
     if not is_numeric(column):
-        refuse_text(column, np.isnan(values) & column.notna() & ~np.asarray(parsed))
+        refuse_text(column, np.isnan(values) & column.notna())
     if not infinite:
         refuse(column, np.isinf(values), "is not finite")
     return values
 
 
-def refuse_text(column: pd.Series, bad: Any, remedies: str = "correct it") -> None:
+def refuse_text(column: pd.Series, bad: Any, remedies: str = "correct it", more: str = "") -> None:
     """Refuses text among numbers, which is often a code for a missing value."""
     if (bad := np.asarray(bad)).any():
         declare = option("missing", spelling(column.iloc[bad.argmax()])[:60])
-        refuse(column, bad, f"is not a number: {remedies}. If it means missing, use {declare}")
+        cause = f"is not a number: {remedies}. If it means missing, use {declare}{more}"
+        refuse(column, bad, cause)
 
 
 def matching(column: pd.Series, pattern: re.Pattern[str]) -> np.ndarray:
@@ -148,9 +150,18 @@ def plus_minus(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     found, parts = groups(column, PLUS_MINUS)
     refuse(column, ~found & column.notna(), "is not of the form 1.5 ± 0.2, as others are")
     values, sds = np.full(len(column), np.nan), np.zeros(len(column))
-    values[found], sds[found] = _to_float(parts[0]), _to_float(parts[1])
+    values[found] = _to_float(parts[0])
+    sds[found] = error_bars(parts[1], values[found])
     refuse(column, sds < 0, "has a negative error")
     return values, sds
+
+
+def error_bars(column: pd.Series, readings: np.ndarray, percent: bool = False) -> np.ndarray:
+    """Errors in the readings' units. A cell such as `15%`, or any if `percent`, is relative."""
+    relative, parts = groups(column, PERCENT)
+    bars = numbers(column.mask(relative) if relative.any() else column).copy()
+    bars[relative] = _to_float(parts[0])
+    return np.where(relative | percent, bars / 100 * abs(readings), bars)
 
 
 def spelling(cell: Any) -> str:

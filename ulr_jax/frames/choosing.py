@@ -20,12 +20,17 @@ from ulr_jax.frames.tables import Table, as_pandas, missing_codes, without_codes
 MAX_LEVELS = 1000
 _MAX_UNDECLARED_LEVELS = 100
 _STARTS_AS_NUMBER = re.compile(r"[\s(~$€£<>≤≥=]*[-+−]?[.,]?\d")
-# `<40`, `40-59` and `60+`, perhaps with a unit. The digits rule out dates such as 2024-01.
+_END = r"[$€£]?\d+(\.\d+)?[kK]?"
+# `<40`, `40-59`, `60+` and `(40, 60]`, perhaps with a unit; but not dates such as 2024-01.
 _BAND = re.compile(
-    rf"\s*([<>≤≥]=?\s*{cells.NUMBER}|\d+(\.\d+)?\s*(\+|(and|or) \w+)"
-    r"|(?!\d{4}-\d\d\b)\d+(\.\d+)?\s*(-|–|to)\s*<?\d+(\.\d+)?)[^\d]*$"
+    rf"\s*([<>≤≥]=?\s*[$€£]?{cells.NUMBER}|{_END}\s*(\+|(and|or) \w+)"
+    rf"|(?!\d{{4}}-\d\d\b){_END}\s*(-|–|to)\s*<?{_END}"
+    rf"|[(\[]({cells.NUMBER}|-inf), ?({cells.NUMBER}|inf)[)\]])[^\d]*$"
 )
-_TRIALS_NAME = re.compile(r"n|(n |num |number of )?(total|trials|tested|exposed|at risk)")
+_TRIALS_NAME = re.compile(
+    r"n|number|(sample|group|batch) size"
+    r"|(n |num |number (of )?)?(total|trials|tested|treated|exposed|at risk)( n| count)?"
+)
 
 
 def describe(
@@ -40,7 +45,7 @@ def describe(
     intervals: Mapping[str, Sequence[str]] | None = None,
     replicates: Mapping[str, Sequence[str]] | None = None,
     flags: Mapping[str, str | Sequence[str | float]] | None = None,
-    limits: Mapping[str, str | float] | None = None,
+    limits: Mapping[str, str | float | Sequence[str | float]] | None = None,
     subject: str | None = None,
     categorical: Sequence[str] = (),
     reference: Mapping[str, str | float] | None = None,
@@ -63,13 +68,16 @@ def describe(
         features: The features, in order; those of the options below are always used. By default,
             every column that has no other role.
         exclude: Columns to leave out of that default.
-        sd: A value column to the column of its sds, or to one number.
+        sd: A value column to the column of its sds, or to one number. "15%" is that share of
+            each reading, and "cv%" takes the percentages from the column `cv`.
         errors: A value column to its (lower, upper) errors.
         intervals: A new name to its (low, high) columns. An empty end is open.
         replicates: A new name to the columns of its repeated readings.
         flags: A value column to the column that marks its limits, with `<`, `>` or `U`. For other
             marks, follow that name with the codes that mean below the limit: ("censored", 1).
+            A code after `>` means above it: ("limit_flag", 1, ">-1").
         limits: A value column to the limit of its cells such as `ND`: a column or a number.
+            Other words for a non-detect may follow: (0.5, "trace").
         subject: For a long table, the column that says whose each row is. Numeric columns that
             vary within a subject are replicates.
         categorical: Columns whose values, even numbers, are categories exactly as spelled.
@@ -102,10 +110,10 @@ def describe(
 
     stated = {"sd": sd, "errors": errors, "interval": intervals, "replicates": replicates}
     declared = declared_features(frame, stated | {"flag": flags, "limit": limits})
-    notes = []
+    notes: list[str] = []
     if features is None:
         used = {source for name in ancestors for source in ancestors[name] - {name}}
-        names, consumed = _default_names(frame, declared, taken, used)
+        names, consumed, notes = _default_names(frame, declared, taken, used)
         if left_out := [name for name in consumed if name not in ancestors]:
             notes.append(
                 f"Left out of the features, because a definition uses them: {', '.join(left_out)}."
@@ -136,6 +144,8 @@ def describe(
         )
     if constant := [feature.name for feature in inputs if not feature.names]:
         notes.append(f"Left out of the features, having one category: {', '.join(constant)}.")
+    if repeated := [f.name for f in inputs if f.kind == "replicates" and f.name not in declared]:
+        notes.append(f"Taken as repeated readings of each {subject}: {', '.join(repeated)}.")
     columns = Columns(inputs, None, formulas, subject, error, codes, allow_missing, tuple(notes))
     check_features(columns, label)
     if label is None:
@@ -144,7 +154,10 @@ def describe(
     if positive is None and label not in exact_levels and features is None and subject is None:
         totals = (frame[n] for n in columns.sources if _TRIALS_NAME.fullmatch(cells.fold(n)))
         refuse_successes(outcome, totals)
-    return dataclasses.replace(columns, label=read_label(outcome, positive, label in exact_levels))
+    found = read_label(outcome, positive, label in exact_levels)
+    if found.num_classes and label not in exact_levels and all(map(str.isdecimal, found.classes)):
+        notes.append(f"Each value of {label} is a class. If it counts successes, use --trials.")
+    return dataclasses.replace(columns, label=found, notes=tuple(notes))
 
 
 def check_features(columns: Columns, label: str | None) -> None:
@@ -161,14 +174,14 @@ def _default_names(
     declared: dict[str, Feature],
     taken: Collection[str | None],
     used: Collection[str],
-) -> tuple[list[str], list[str]]:
-    """The features in the table's order, and the columns that formulas took out of them."""
+) -> tuple[list[str], list[str], list[str]]:
+    """The features in the table's order, the columns that formulas took out of them, and notes."""
     owner = {source: feature.name for feature in declared.values() for source in feature.columns}
     spare = [name for name in frame.columns if name not in taken and name not in owner]
     free, consumed = [n for n in spare if n not in used], [n for n in spare if n in used]
-    companions.refuse_companions(frame, free, {*free, *declared}, consumed)
+    notes = companions.check_companions(frame, free, {*free, *declared}, consumed)
     kept = set(free) | set(owner)
-    return [owner.get(name, name) for name in frame.columns if name in kept], consumed
+    return [owner.get(name, name) for name in frame.columns if name in kept], consumed, notes
 
 
 def _category(column: pd.Series, declared: bool, exact: bool) -> Feature:
@@ -211,9 +224,13 @@ def _kind_of_cells(column: pd.Series) -> str:
     is_number = ~np.isnan(cells.loose_numbers(column))
     is_limit = censoring.marks_limit(column)
     looks_measured = cells.matching(column, _STARTS_AS_NUMBER) & ~cells.matching(column, _BAND)
+    if is_limit.any():  # By itself, J is as likely to mean joules as an estimate.
+        is_number |= cells.matching(column, censoring.ESTIMATED)
     if not (is_number | looks_measured).any():
         return "category"
     # One stray cell must not turn a column of numbers into categories.
     remedies = "correct it, exclude the column, or declare it categorical"
-    cells.refuse_text(column, ~is_number & ~is_limit & column.notna(), remedies)
+    if not is_number.any():  # Such as `5 U` and `10 U`, which are then doses rather than limits.
+        cells.refuse_text(column, looks_measured, remedies)
+    censoring.refuse_text(column, ~is_number & ~is_limit & column.notna(), remedies)
     return "limits" if is_limit.any() else "exact"

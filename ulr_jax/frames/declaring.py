@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ulr_jax.frames import cells
+from ulr_jax.frames import cells, censoring
 from ulr_jax.frames.features import Feature
 
 # How many columns each option names. The others take any number.
-_COUNTS = {"sd": 1, "errors": 2, "interval": 2, "limit": 1}
+_COUNTS = {"sd": 1, "errors": 2, "interval": 2}
 _NEW_NAMES = ("interval", "replicates")
 
 
@@ -25,6 +25,8 @@ def declared_features(
         for feature in _features(frame, option, entries or {}):
             earlier = declared.get(feature.name)
             if earlier and option == "limit" and earlier.flag and earlier.limit is None:
+                if feature.codes:
+                    raise ValueError(f"{feature.name!r} has a flag: give the codes after that")
                 feature = dataclasses.replace(earlier, limit=feature.limit)
             elif earlier:
                 raise ValueError(f"{feature.name!r} is given two kinds of uncertainty")
@@ -49,25 +51,50 @@ def _feature(frame: pd.DataFrame, option: str, name: str, sources: list[Any]) ->
     if option in _NEW_NAMES:
         return Feature(name, option, tuple(cells.find(frame, str(each)) for each in sources))
     name = cells.find(frame, name)
+    codes = tuple(map(cells.spelling, sources[1:]))
     if option == "flag":
-        flag, below = cells.find(frame, str(sources[0])), tuple(map(cells.spelling, sources[1:]))
-        if below and not cells.among(frame[flag], below).any() and frame[flag].nunique() > 1:
-            raise ValueError(f"column {flag!r} never holds {cells.listing(below)}")
-        return Feature(name, "limits", (name,), flag=flag, below=below)
-    found = [column_or_number(frame, source) for source in sources]
+        flag, (below, above) = cells.find(frame, str(sources[0])), censoring.split_codes(codes)
+        if (
+            codes
+            and frame[flag].nunique() > 1
+            and not cells.among(frame[flag], below + above).any()
+        ):
+            raise ValueError(f"column {flag!r} never holds {cells.listing(codes)}")
+        return Feature(name, "limits", (name,), flag=flag, codes=codes)
     if option == "limit":
-        return Feature(name, "limits", (name,), limit=found[0])
+        limit = column_or_number(frame, sources[0])
+        return Feature(name, "limits", (name,), limit=limit, codes=codes)
+    percent = {_is_percentage(frame, name, source) for source in sources}
+    if len(percent) > 1:
+        raise ValueError(f"give both errors of {name!r} as percentages, or neither")
+    if is_percent := percent.pop():
+        sources = [source.rstrip()[:-1].rstrip() for source in sources]
+    found = [column_or_number(frame, source) for source in sources]
     if any(isinstance(error, float) and error < 0 for error in found):
         raise ValueError(f"an error must be finite and not negative, got {cells.listing(sources)}")
-    return Feature(name, option, (name, *found))
+    return Feature(name, option, (name, *found), percent=is_percent)
+
+
+def _is_percentage(frame: pd.DataFrame, name: str, source: str | float) -> bool:
+    """`15%`, or `cv%` for the column `cv`."""
+    if not (isinstance(source, str) and source.rstrip().endswith("%")):
+        return False
+    if cells.fold(source) in map(cells.fold, frame.columns):
+        if "%" in name:  # The readings' own unit.
+            return False
+        raise ValueError(
+            f"column {source!r} may hold percentages of the reading, or an sd in percentage points."
+            f" For the first, use {cells.option('sd', f'{name}={source}%')}; otherwise rename it"
+        )
+    return True
 
 
 def _expand(frame: pd.DataFrame, parts: list[Any], has_value: bool) -> list[list[Any]]:
     """`parts` with `{}` replaced by each name that gives columns of the frame."""
     if "{}" not in parts[0]:
         return [parts]
-    needed = [part for part in parts[0 if has_value else 1 :] if "{}" in str(part)]
-    present, found = set(map(cells.fold, frame.columns)), []
+    needed = [part.rstrip("% ") for part in parts[0 if has_value else 1 :] if "{}" in str(part)]
+    present, found = {cells.fold(name.rstrip("% ")) for name in frame.columns}, []
     for column in frame.columns if needed else ():
         form = re.escape(needed[0]).replace(r"\{\}", "(.+)").replace("_", "[_ ]")
         match = re.fullmatch(form, column, re.IGNORECASE)

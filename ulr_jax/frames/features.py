@@ -35,7 +35,9 @@ class Feature:
         levels: A category's values. The first is the reference, and has no indicator.
         limit: For "limits", the limit of cells such as `ND`: a column or a number.
         flag: For "limits", the column that marks which values are limits.
-        below: The flag's own codes for a value below the limit.
+        codes: The flag's own codes for a value below the limit, or after `>` for one above it.
+            Without a flag, the column's own words for a non-detect.
+        percent: Whether the errors are percentages of the reading.
     """
 
     name: str
@@ -44,7 +46,8 @@ class Feature:
     levels: tuple[str, ...] = ()
     limit: str | float | None = None
     flag: str | None = None
-    below: tuple[str, ...] = ()
+    codes: tuple[str, ...] = ()
+    percent: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -85,7 +88,7 @@ def _numbers(feature: Feature, table: Observations, allow_missing: bool) -> tupl
         flags, limit = (
             None if s is None else table.single(s) for s in (feature.flag, feature.limit)
         )
-        return censoring.ends(first, flags, feature.below, limit)
+        return censoring.ends(first, flags, feature.codes, limit)
     if feature.kind == "plus-minus":
         return cells.plus_minus(first)
     if feature.kind == "interval":
@@ -95,7 +98,7 @@ def _numbers(feature: Feature, table: Observations, allow_missing: bool) -> tupl
     if others:
         cause = "is a detection limit, which a column with error bars cannot hold: empty the cell"
         cells.refuse(first, censoring.marks_limit(first), cause)
-        return _with_error_bars(cells.numbers(first), others, allow_missing)
+        return _with_error_bars(cells.numbers(first), others, feature.percent, allow_missing)
     remedy = cells.option("limit", f"{feature.name}=LIMIT")
     cause = "is a detection limit, but the model was fitted to a column that had none"
     cells.refuse(first, censoring.marks_limit(first), f"{cause}: fit again with {remedy}")
@@ -107,9 +110,9 @@ def _numbers(feature: Feature, table: Observations, allow_missing: bool) -> tupl
 
 
 def _with_error_bars(
-    values: np.ndarray, columns: list[pd.Series], allow_missing: bool
+    values: np.ndarray, columns: list[pd.Series], percent: bool, allow_missing: bool
 ) -> tuple[np.ndarray, ...]:
-    bars = [cells.numbers(column) for column in columns]
+    bars = [cells.error_bars(column, values, percent) for column in columns]
     if len(bars) == 2 and not (bars[0] > 0).any():
         bars[0] = abs(bars[0])  # Written as −0.2.
     if allow_missing:
@@ -132,6 +135,6 @@ def incomplete(feature: Feature, table: Observations, allow_missing: bool) -> np
         return table.lacking(feature.sources)
     lacking = np.any([table.lacking([source]) for source in feature.sources], axis=0)
     if feature.flag is not None:  # An empty value with a flag is a non-detect.
-        sides = censoring.flag_sides(table.single(feature.flag), feature.below)
+        sides = censoring.flag_sides(table.single(feature.flag), feature.codes)
         lacking &= sides[table.owners] >= 0
     return lacking

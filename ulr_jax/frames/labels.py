@@ -1,6 +1,7 @@
 """A column of labels, in text or numbers, as the codes that `fit` takes."""
 
 import dataclasses
+import re
 import shlex
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +14,7 @@ from ulr_jax.frames import cells
 MAX_CLASSES = 1000
 # Of two classes the later in the alphabet is positive, unless it is one of these.
 _NEGATIVE = {"-", "absent", "benign", "control", "false", "healthy", "negative", "no", "none"}
-_NEGATIVE |= {"normal", "nein", "non"}
+_NEGATIVE |= {"normal", "nein", "non", "nd"}
 _NEGATIONS = {"absent", "free", "neg", "negative", "never", "no", "non", "not", "without"}
 _NEGATIONS |= {"kein", "keine", "nicht", "ohne", "pas", "sans"}
 _NEGATING_PREFIXES = ("a", "an", "dis", "il", "im", "in", "ir", "no", "non", "not", "un")
@@ -91,11 +92,12 @@ def _refuse_empty(column: pd.Series) -> None:
 
 def _negativity(level: str, other: str) -> tuple[bool, ...]:
     """The signs that `level` is the negative class of the two, strongest first."""
-    words, others = cells.words(level), cells.words(other)
+    spelled_out = re.sub(r"(?i)n['’]t\b|\bw/o\b", " not", level)
+    words, others = cells.words(spelled_out), cells.words(other)
     joined, stem = "".join(words), "".join(others)
     return (
         cells.fold(level) in _NEGATIVE,
-        len(stem) > 2 and joined in (prefix + stem for prefix in _NEGATING_PREFIXES),
+        len(stem) > 2 and joined in (f"{stem}less", *(each + stem for each in _NEGATING_PREFIXES)),
         not _NEGATIONS.isdisjoint(words) or level.endswith(("-", "−", "(-)", "-ve")),
         not _NEGATIVE.isdisjoint(words[:1]),
     )
