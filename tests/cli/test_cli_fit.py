@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,6 +151,7 @@ def test_a_fit_that_does_not_converge_warns_in_one_line(data, capsys):
         ("fit data.csv --label sick -o .", "this is a folder"),
         ("fit data.csv --label sick --weights x -o m.ulr", "data.csv: row 3, column 'x': '-0.132'"),
         ("fit data.csv --label sick --encoding nope", "unknown encoding"),
+        ("fit data.csv --label sick --plot odds.csv", "odds.csv: a figure's name must end in"),
         ("predict data.csv data.csv", "data.csv: not a ulr_jax model file"),
         ("predict none.ulr data.csv", "none.ulr: No such file"),
     ],
@@ -169,14 +171,65 @@ def commands():
     return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
-def test_the_manuals_commands_run(data_folder, tmp_path, monkeypatch):
+@pytest.fixture
+def patients(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "data").symlink_to(data_folder)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(100, 1))
     y = (X[:, 0] + rng.logistic(size=100) > 0).astype(int)
     patients = pd.DataFrame({"id": range(100), "dose": X[:, 0], "dose_sd": 0.2, "outcome": y})
     patients.to_csv("patients.csv", index=False)
+    return patients
+
+
+def test_cv_scores_both_fits_on_the_same_folds(patients, run):
+    line = "cv patients.csv --label outcome --features dose -o scores.csv"
+    run(line)
+    exact = pd.read_csv("scores.csv", index_col="metric")
+    assert "corrected minus plain" in run(f"{line} --sd dose=dose_sd")
+    both = pd.read_csv("scores.csv", index_col="metric")
+    assert_allclose(both.plain, exact["mean"], rtol=1e-5)
+    assert_allclose(both.difference, both.corrected - both.plain, atol=1e-12)
+    # Only scores of the same folds differ this little.
+    assert 0 < both.high["log_loss"] - both.low["log_loss"] < 0.02
+    X = ulr.Gaussian(patients[["dose"]], np.full((100, 1), 0.2))
+    scores = ulr.cross_validate(jax.random.key(0), X, patients.outcome, details=False)
+    assert both.corrected["log_loss"] == pytest.approx(float(scores.log_loss.mean()), rel=1e-5)
+
+
+def test_level_bootstrap_and_plot(patients, run):
+    output = run(
+        "fit patients.csv --label outcome --features dose --level 80% --bootstrap 200"
+        " --plot odds.svg --summary s.csv"
+    )
+    row = pd.read_csv("s.csv").iloc[0]
+    reference = sm.Logit(patients.outcome, sm.add_constant(patients.dose)).fit(disp=0)
+    assert_allclose([row.low, row.high], reference.conf_int(0.2).loc["dose"], rtol=1e-3)
+    assert_allclose([row.bootstrap_low, row.bootstrap_high], [row.low, row.high], atol=row.se / 2)
+    assert "200 draws, 80% percentile intervals" in output
+    assert "Odds ratio (80% interval)" in Path("odds.svg").read_text()
+
+
+def test_imperfect_labels(tmp_path, monkeypatch, run):
+    monkeypatch.chdir(tmp_path)
+    # True risks of 1/4 and 3/4, as a test of this accuracy reports them.
+    Path("t.csv").write_text("x,y,n\n0,1,150\n0,0,250\n1,1,290\n1,0,110\n")
+    run("fit t.csv --label y --weights n --sensitivity 0.9 --specificity 80% --summary s.csv")
+    assert pd.read_csv("s.csv").odds_ratio[0] == pytest.approx(9, rel=1e-3)
+
+
+def test_a_surveys_weights_and_strata(patients, run):
+    patients = patients.assign(w=1 + patients.id % 3, area=patients.id // 50)
+    patients.to_csv("survey.csv", index=False)
+    line = "fit survey.csv --label outcome --exclude id,dose_sd --weights w"
+    assert "199 observations, model-based" in run(f"{line} --exclude area")
+    assert "100 observations, sampling-weight" in run(f"{line} --exclude area --sampling-weights")
+    assert "100 observations in 2 strata" in run(f"{line} --strata area")
+
+
+def test_the_manuals_commands_run(data_folder, tmp_path, patients):
+    (tmp_path / "data").symlink_to(data_folder)
+    X, y = patients[["dose"]].to_numpy(), patients.outcome.to_numpy()
     patients.to_excel("new.xlsx", index=False)
     pd.DataFrame({"x": X[:, 0], "class": y}).to_csv("mine.csv", index=False)
     with gzip.open("train.libsvm.gz", "wb") as stream:
@@ -186,7 +239,8 @@ def test_the_manuals_commands_run(data_folder, tmp_path, monkeypatch):
     for words in commands():
         # One set stands for the paper's five, each of which would compile.
         words = ["wdbc" if word == "paper" else word for word in words]
-        assert "FIRSTCHD" in words or main(words) == 0, words
+        has_its_own_test = "$ULR_JAX_DATA" in shlex.join(words)
+        assert has_its_own_test or main(words) == 0, words
     assert len(pd.read_csv("predictions.csv")) == 100
     assert len(pd.read_csv("folds.csv")) == 5 * 2 * 100 * 10
 

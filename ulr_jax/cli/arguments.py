@@ -30,6 +30,22 @@ def _strengths(text: str) -> list[float]:
     return list(dict.fromkeys(map(_strength, _names(text) or [text])))
 
 
+def _share(text: str) -> float:
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = math.nan
+    if not 0 < share <= 1:
+        raise argparse.ArgumentTypeError(f"expected a share such as 0.9 or 90%, got {text!r}")
+    return share
+
+
+def _level(text: str) -> float:
+    if (level := _share(text)) == 1:
+        raise argparse.ArgumentTypeError("an interval cannot cover 100%")
+    return level
+
+
 def _count(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (text.isdecimal() and least <= int(text) <= most):
@@ -77,6 +93,7 @@ def make_parser() -> argparse.ArgumentParser:
     for name, add_options, purpose in (
         ("sweep", _sweep, "Compare the paper's methods under simulated uncertainty."),
         ("fit", _fit, "Fit a model to a file, and print its summary."),
+        ("cv", _cv, "Cross-validate the plain and the corrected fit, side by side."),
         ("predict", _predict, "Apply a saved model to a file."),
     ):
         add_options(commands.add_parser(name, help=purpose, description=purpose))
@@ -115,11 +132,40 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
 
 def _fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", help="a table or a matrix, in a format that its suffix shows (see --format)")
     add("-o", "--output", metavar="MODEL", help="save the model, for predict")
     add("--summary", metavar="FILE", help="write the table of coefficients")
+    add("--plot", metavar="FILE", help="draw the odds ratios, as .png, .pdf or .svg")
+    _training_options(parser, "rows that share a value are not independent")
+    add = _model_options(parser)
+    add("--l1", type=_strength, default=0.0, help="lasso strength (default: 0)")
+    add("--l2", type=_strength, default=0.0, help="ridge strength (default: 0)")
+    add = parser.add_argument_group("intervals").add_argument
+    add("--level", type=_level, default=0.95, help="their coverage (default: 0.95)")
+    add("--bootstrap", type=_count(2, 10**6), metavar="DRAWS", help="add percentile intervals")
+    add("--strata", metavar="COLUMN", help="a survey's strata")
+    survey = "each row is one observation (default: if the weights have fractions)"
+    add("--sampling-weights", action=argparse.BooleanOptionalAction, help=survey)
+    _file_options(parser)
+
+
+def _cv(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="write the table of scores")
+    add("--folds", type=_count(2, 10**6), default=10, metavar="N", help="default: 10")
+    add("--repeats", type=_count(1, 10**6), default=1, metavar="N", help="default: 1")
+    add("--level", type=_level, default=0.95, help="the intervals' coverage (default: 0.95)")
+    _training_options(parser, "keep rows that share a value in one fold")
+    add = _model_options(parser)
+    add("--l1", type=_strengths, default=[0.0], metavar="L1,...", help="lasso strengths to try")
+    add("--l2", type=_strengths, default=[0.0], metavar="L2,...", help="ridge strengths to try")
+    _file_options(parser)
+
+
+def _training_options(parser: argparse.ArgumentParser, groups_mean: str) -> None:
+    add = parser.add_argument
+    add("data", help="a table or a matrix, in a format that its suffix shows (see --format)")
     add("--labels", metavar="FILE", help="a Matrix Market file's labels, in that format")
-    columns = _column_options(parser, "rows that share a value are not independent")
+    columns = _column_options(parser, groups_mean)
     columns("--trials", metavar="COLUMN", help="the label counts successes out of this many")
     add = parser.add_argument_group(
         "uncertainty",
@@ -139,16 +185,19 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--allow-missing", action="store_true", help="treat empty numeric cells as unknown")
     add("--berkson", action="store_true", help="truth = value + noise, not the reverse")
     add("--method", help="how to use the uncertainty (default: latent)")
+    for option, truth in (("--sensitivity", "positives"), ("--specificity", "negatives")):
+        add(option, type=_share, metavar="SHARE", help=f"of true {truth} that are labelled so")
+
+
+def _model_options(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add = parser.add_argument_group("model").add_argument
-    add("--l1", type=_strength, default=0.0, help="lasso strength (default: 0)")
-    add("--l2", type=_strength, default=0.0, help="ridge strength (default: 0)")
     add("--standardize", action="store_true", help="penalise as if features had sd 1")
     add("--firth", action="store_true", help="Firth's correction, for rare or separated classes")
     add("--multiclass", choices=("softmax", "vote", "normalized"), default="softmax")
     add("--solver", default="auto", help="default: auto")
     add("--max-steps", type=_count(1, 10**7), default=300, metavar="N", help="default: 300")
-    add("--seed", type=_count(0, 2**32 - 1), default=0, metavar="N", help="for random methods")
-    _file_options(parser)
+    add("--seed", type=_count(0, 2**32 - 1), default=0, metavar="N", help="for whatever is random")
+    return add
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:

@@ -15,6 +15,14 @@ from ulr_jax.files.errors import blaming
 from ulr_jax.files.formats import TABLE_FORMATS, table_format
 from ulr_jax.frames import cells
 
+# Each NAME=... option of uncertainty, and its keyword in `frames`.
+_BY_NAME = {"interval": "intervals", "flag": "flags", "limit": "limits"}
+_BY_NAME |= {name: name for name in ("sd", "errors", "replicates")}
+_FIT_OPTIONS = (
+    *("l1", "l2", "standardize", "firth", "sensitivity", "specificity"),
+    *("multiclass", "method", "solver", "max_steps"),
+)
+
 
 class Data(NamedTuple):
     """A training set. `columns` has no inputs if the file was a matrix."""
@@ -26,13 +34,16 @@ class Data(NamedTuple):
     groups: np.ndarray | None = None
     index_base: int | None = None
     notes: tuple[str, ...] = ()
+    strata: np.ndarray | None = None
 
 
 def check_outputs(
-    inputs: Iterable[str | Path | None], tables: Sequence[str | None], model: str | None = None
+    inputs: Iterable[str | Path | None],
+    tables: Sequence[str | None],
+    others: Sequence[str | None] = (),
 ) -> None:
     """Refuses, before any work, outputs that cannot be written or that would destroy a file."""
-    outputs = [path for path in (*tables, model) if path is not None]
+    outputs = [path for path in (*tables, *others) if path is not None]
     for path, source in itertools.product(outputs, filter(None, inputs)):
         if os.path.isfile(path) and os.path.exists(source) and os.path.samefile(path, source):
             raise ValueError(f"{path}: this is an input, and will not be overwritten")
@@ -45,7 +56,7 @@ def check_outputs(
                 raise ValueError("this is a folder; name a file")
             if not os.access(path if os.path.exists(path) else folder, os.W_OK):
                 raise ValueError("cannot be written" if os.path.isdir(folder) else "no such folder")
-            if path != model:
+            if path in tables:
                 table_format(path, writing=True)
 
 
@@ -61,8 +72,29 @@ def read_table(path: str, arguments: Namespace, text: Iterable[str | None]) -> p
     return files.read_table(path, text=list(filter(None, text)), **given)
 
 
+def read_training_data(arguments: Namespace, **further: Any) -> Data:
+    """The file of `fit` or `cv`, with its uncertainty."""
+    return read_data(
+        arguments.data,
+        arguments,
+        **{keyword: by_name(arguments, option) for option, keyword in _BY_NAME.items()},
+        subject=arguments.subject,
+        trials=arguments.trials,
+        allow_missing=arguments.allow_missing,
+        error="berkson" if arguments.berkson else None,
+        **further,
+    )
+
+
+def fit_options(arguments: Namespace, data: Data) -> dict[str, Any]:
+    """The keywords of `ulr.fit`, apart from its key."""
+    label = data.columns.label
+    given = {name: getattr(arguments, name) for name in _FIT_OPTIONS}
+    return given | {"weights": data.weights, "num_classes": label and label.num_classes}
+
+
 def read_data(path: str, arguments: Namespace, **further: Any) -> Data:
-    """A training file. `further` holds options of `frames.training_data` that only `fit` has."""
+    """A training file. `further` holds options of `frames.training_data` that `sweep` lacks."""
     options = column_options(arguments) | {name: value for name, value in further.items() if value}
     format = format_of(path, arguments)
     if format in TABLE_FORMATS:
@@ -75,7 +107,7 @@ def read_data(path: str, arguments: Namespace, **further: Any) -> Data:
         X, y, base = files.read_libsvm(path)
     else:
         if (label_file := getattr(arguments, "labels", "")) in (None, ""):
-            raise ValueError(f"{path}: a Matrix Market file needs fit's --labels")
+            raise ValueError(f"{path}: a Matrix Market file needs --labels, of fit or cv")
         X, base = files.read_matrix_market(path), 1
         y = files.read_matrix_market(label_file)
         if min(y.shape) != 1 or max(y.shape) != X.shape[0]:
@@ -88,12 +120,20 @@ def read_data(path: str, arguments: Namespace, **further: Any) -> Data:
 
 
 def _table_data(path: str, arguments: Namespace, options: dict[str, Any]) -> Data:
-    table = read_table(path, arguments, (arguments.groups, options.get("subject")))
+    table = read_table(path, arguments, map(options.get, ("groups", "strata", "subject")))
     with blaming(path):
         if arguments.label is None:
             raise ValueError(f"name the outcome with --label: {cells.listing(table.columns)}")
         data = frames.training_data(table, positive=arguments.positive, **options)
-    return Data(data.X, data.y, data.columns, data.weights, data.groups, notes=data.notes)
+    return Data(
+        data.X,
+        data.y,
+        data.columns,
+        data.weights,
+        data.groups,
+        notes=data.notes,
+        strata=data.strata,
+    )
 
 
 def column_options(arguments: Namespace) -> dict[str, Any]:

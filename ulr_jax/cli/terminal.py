@@ -6,6 +6,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_REPORTS = 10.0
@@ -43,6 +47,12 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     # Writing by itself, rich would answer a closed pipe with exit status 1.
     lines = Console(width=10_000).render_lines(table, pad=False)
     print("\n".join("".join(piece.text for piece in line) for line in lines))
+
+
+def show_frame(table: "pd.DataFrame") -> None:
+    """A data frame, with its numbers to five digits."""
+    texts = table.map(lambda cell: cell if isinstance(cell, str) else f"{cell:.5g}")
+    show_table(list(table.columns), texts.to_numpy().tolist())
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ class TrainingData(NamedTuple):
         y: Codes for `columns.label.classes`, or proportions.
         columns: Makes the same features from other tables, of which it keeps every row.
         weights: For `fit` and `summary`; or None.
-        groups: For `summary`; or None.
+        groups, strata: For `summary`; or None.
         rows: Each observation's label in the table's index, or its subject.
         notes: Which rows and columns were left out, a sentence or two each.
     """
@@ -33,6 +33,7 @@ class TrainingData(NamedTuple):
     columns: Columns
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    strata: np.ndarray | None = None
     rows: pd.Index | None = None
     notes: tuple[str, ...] = ()
 
@@ -46,6 +47,7 @@ def training_data(
     trials: str | float | None = None,
     weights: str | None = None,
     groups: str | None = None,
+    strata: str | None = None,
     **options: Any,
 ) -> TrainingData:
     """Chooses a table's rows, describes its columns, and reads both.
@@ -60,6 +62,7 @@ def training_data(
             successes among them.
         weights: The column that says how many times each row counts.
         groups: The column whose equal values mark rows that are not independent.
+        strata: The column of a survey's strata.
         **options: Those of `describe`.
 
     Raises:
@@ -85,10 +88,10 @@ def training_data(
     if where is not None:
         frame, note = rows_where(frame, bare, where, training=True)
         notes.append(note)
-    roles = bare.computed(frame, (label, trials, weights, groups))
+    roles = bare.computed(frame, (label, trials, weights, groups, strata))
     label = cells.find(roles, label)
     trials = None if trials is None else column_or_number(roles, trials)
-    others = [name for name in (trials, weights, groups) if isinstance(name, str)]
+    others = [name for name in (trials, weights, groups, strata) if isinstance(name, str)]
     options["exclude"] = [*cells.listed(options.get("exclude", ())), label, *others]
     if drop_incomplete:
         frame, note = complete_rows(frame, describe(frame, **options), [label, *others])
@@ -117,7 +120,9 @@ def training_data(
         if columns.uncertain and groups is None and weights is None:
             # A row's trials share one true value, so given only its reading they are correlated.
             clusters = np.arange(len(y))
-    return TrainingData(X, y, columns, counts, clusters, table.index, (*notes, *columns.notes))
+    layers = None if strata is None else _groups(table.single(strata))
+    notes += columns.notes
+    return TrainingData(X, y, columns, counts, clusters, layers, table.index, tuple(notes))
 
 
 def _weights(column: pd.Series) -> np.ndarray:
