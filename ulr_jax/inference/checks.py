@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.fitting.member import Member
+from ulr_jax.fitting import TrainingSet
 from ulr_jax.inference.curvature import Whitening
 from ulr_jax.inference.units import Units
 from ulr_jax.solvers.problem import Problem
@@ -48,7 +48,7 @@ class Surface(NamedTuple):
 
 def examine(
     problem: Problem,
-    member: Member,
+    member: TrainingSet,
     params: Array,
     whitening: Whitening,
     report: Callable[[Array], Array],

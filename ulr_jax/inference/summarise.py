@@ -7,15 +7,22 @@ import jax
 import numpy as np
 
 from ulr_jax.data.rows import check_rows
-from ulr_jax.fitting import methods
-from ulr_jax.fitting.diagnosis import explain_invalid
-from ulr_jax.fitting.fit import fit_task
-from ulr_jax.fitting.memory import require_memory
-from ulr_jax.fitting.model import Model, assemble, options_of
-from ulr_jax.fitting.options import check_count
-from ulr_jax.fitting.predict import match_columns
-from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.task import Prepared
+from ulr_jax.fitting import (
+    CORRECTIONS,
+    Model,
+    Prepared,
+    assemble,
+    check_count,
+    check_predictable,
+    explain_invalid,
+    fit_task,
+    match_columns,
+    options_of,
+    plain_features,
+    prepare,
+    require_memory,
+    scale_features,
+)
 from ulr_jax.inference.cells import readings_of
 from ulr_jax.inference.checks import Surface
 from ulr_jax.inference.estimates import Estimate, in_own_units, measure, wald
@@ -86,7 +93,7 @@ def summary(
     per_row = {"y": y, "weights": weights, "groups": groups, "strata": strata, "offset": offset}
     labels = check_rows(X=X, **per_row)
     X = match_columns(model, X, offset=offset)
-    methods.check_predictable(X, model.method)
+    check_predictable(X, model.method)
     options: dict[str, Any] = options_of(model) | {"weights": weights, "offset": offset}
     prepared = prepare(X, y, **options)
     if prepared.task.targets.shape[:-1] != model.coef.shape[:-1]:
@@ -101,8 +108,8 @@ def summary(
         table = dataclasses.replace(
             table, influential=_influential(table, surface, X, prepared, options, labels)
         )
-    if plain and model.method not in (None, *methods.POINT_METHODS):
-        X = methods.plain_features(X)
+    if plain and model.method in CORRECTIONS:
+        X = plain_features(X)
         prepared = prepare(X, y, **dict[str, Any](options, method=None))
         naive = _fit(prepared._replace(feature_names=model.feature_names))
         table = dataclasses.replace(table, plain=_tabulate(naive, X, prepared, request)[0])
@@ -129,7 +136,7 @@ def _tabulate(
     task, design = prepared.task, request.design
     if model.population is not None and not _same(task.scaling, model.scaling):
         # Changes of the population only make sense in the scaling that the model keeps it in.
-        features = methods.condition(X, None, model.method, model.scaling)[0]
+        features = scale_features(X, None, model.method, model.scaling)[0]
         task = dataclasses.replace(task, features=features, scaling=model.scaling)
     measured = measure(task, model, design, request.robust, request.reference)
     status = measured.status
@@ -202,21 +209,21 @@ def _same(first: Scaling, second: Scaling) -> bool:
 def _check_model(model: Model, offset: Any, reference: int | None) -> None:
     if not isinstance(model, Model):
         raise ValueError(f"model must be what fit returns, got {type(model).__name__}")
-    structure, shape = model.structure, model.coef.shape
-    if len(shape) != 1 + (structure.outcome != "binary"):
+    spec, shape = model.spec, model.coef.shape
+    if len(shape) != 1 + (spec.outcome != "binary"):
         raise ValueError("this is a batch of models: pick one, or summarise with jax.vmap over it")
     if model.has_offset != (offset is not None):
         had = "an offset: pass the same offset=" if model.has_offset else "no offset"
         raise ValueError(f"the model was fitted with {had}")
     count = shape[0] if len(shape) == 2 else 1
-    size = (shape[-1] + 1) * (1 if structure.separate_targets else count)
+    size = (shape[-1] + 1) * (1 if spec.likelihood.separate else count)
     if size > MAX_PARAMETERS:
         raise ValueError(
             f"summary takes at most {MAX_PARAMETERS:,} parameters, got {size:,}: use bootstrap"
         )
     require_memory({"summarise fewer targets at a time": 3 * count * (shape[-1] + 1) * size})
     if reference is not None and (
-        structure.outcome != "softmax" or check_count("reference", reference, 0) >= count
+        not spec.likelihood.joint or check_count("reference", reference, 0) >= count
     ):
         raise ValueError(f"reference must be one of a softmax model's classes, got {reference}")
 
@@ -228,7 +235,7 @@ def _needs_sandwich(model: Model, design: Design, robust: bool | None) -> bool:
         "groups need": design.groups is not None,
         "sampling weights need": is_concrete(design.sampled) and design.sampled,
         "class weights are not counts, and need": (
-            model.structure.balanced or model.class_weight is not None
+            model.spec.balanced or model.class_weight is not None
         ),
         "SIMEX has no likelihood, and needs": model.method == "simex",
     }

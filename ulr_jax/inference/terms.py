@@ -6,8 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ulr_jax.fitting.model import INTERCEPT, Model, feature_labels
-from ulr_jax.fitting.options import shaped
+from ulr_jax.fitting import INTERCEPT, Model, feature_labels, shaped
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
@@ -41,7 +40,7 @@ def check_level(level: Any) -> AnyArray:
 def table_axes(model: Model) -> dict[str, Any]:
     """The axes of a table with one row for each coefficient and intercept."""
     features = {"feature": [*feature_labels(model), INTERCEPT]}
-    outcome = model.structure.outcome
+    outcome = model.spec.outcome
     if outcome == "binary":
         return features
     return {
