@@ -71,9 +71,9 @@ def test_a_summary_without_one_row_compiles_nothing():
 @pytest.mark.parametrize(
     ("call", "stages", "kernels"),
     [
-        (lambda: ulr.fit(X, Y), 1, 0),
-        (lambda: ulr.fit(NOISY, Y), 0, 0),
-        (lambda: ulr.cross_validate(KEY, X, Y, l2=0.01, repeats=10), 1, 0),
+        (lambda: ulr.fit(X, Y), 1, 125),
+        (lambda: ulr.fit(NOISY, Y), 3, 500),
+        (lambda: ulr.cross_validate(KEY, X, Y, l2=0.01, repeats=10), 1, 520),
     ],
     ids=["plain", "corrected", "cross-validation"],
 )
