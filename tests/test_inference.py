@@ -263,7 +263,7 @@ def test_row_and_column_order_do_not_matter():
     assert_allclose(all_errors(again), all_errors(result), rtol=1e-4)
     assert_allclose(ulr.predict_interval(again, X[:1]), ulr.predict_interval(result, X[:1]), 1e-4)
     assert "<b>" not in result._repr_html_()
-    assert len(str(result).splitlines()) == 5
+    assert len(str(result).splitlines()) == 6
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,17 @@ from ulr_jax.fitting.fit import fit
 from ulr_jax.fitting.model import Model
 from ulr_jax.fitting.predict import predict, predict_logit, predict_proba
 from ulr_jax.fitting.storage import load, save
-from ulr_jax.inference import Bootstrap, Flag, Summary, bootstrap, predict_interval, summary
+from ulr_jax.inference import (
+    Bootstrap,
+    Flag,
+    Summary,
+    bootstrap,
+    likelihood_ratio,
+    marginal_effects,
+    predict_interval,
+    risk_curve,
+    summary,
+)
 from ulr_jax.likelihood import latent_logit, latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.measurement.kde import kde_bandwidth, kde_density, kde_smooth
@@ -52,8 +62,10 @@ __all__ = [
     "l1_grid",
     "latent_logit",
     "latent_loss",
+    "likelihood_ratio",
     "load",
     "logistic_loss",
+    "marginal_effects",
     "newton",
     "path",
     "point_estimate",
@@ -61,6 +73,7 @@ __all__ = [
     "predict_interval",
     "predict_logit",
     "predict_proba",
+    "risk_curve",
     "sample",
     "save",
     "softmax_loss",

@@ -27,6 +27,7 @@ class Estimate(NamedTuple):
     high: AnyArray
     p_value: AnyArray
     flags: AnyArray
+    profiled: AnyArray
 
 
 class Changes(NamedTuple):
@@ -121,15 +122,25 @@ def wald(measured: Measured, level: AnyArray) -> Estimate:
     se = xp.where(known, xp.sqrt(xp.where(known, xp.maximum(variance, 0), 1)), np.nan)
     margin = critical_value(level) * se
     p_value = xp.where(per_model(measured.penalised), np.nan, normal_p_value(values / se))
-    return Estimate(values, se, values - margin, values + margin, p_value, flags)
+    return Estimate(
+        values, se, values - margin, values + margin, p_value, flags, xp.zeros_like(known)
+    )
 
 
 def in_own_units(
-    rows: Estimate, covariance: AnyArray, scale: AnyArray
-) -> tuple[Estimate, AnyArray]:
-    """The rows and their covariance in the caller's units. A row without an error has NaN there."""
-    xp = module_for(rows, covariance, scale)
+    rows: Estimate, measured: Measured, scale: AnyArray
+) -> tuple[Estimate, AnyArray, AnyArray]:
+    """The rows, their covariance and the root of the likelihood's own, in the caller's units.
+
+    A row without an error has NaN in both.
+    """
+    xp, covariance, surface = (
+        module_for(rows, measured, scale),
+        measured.covariance,
+        measured.surface,
+    )
     unit = xp.broadcast_to(xp.append(scale, xp.ones(1, scale.dtype)), rows.coef.shape)
     scaled = {name: unit * getattr(rows, name) for name in ("coef", "se", "low", "high")}
     unit = xp.where(xp.isnan(rows.se), np.nan, unit).reshape(covariance.shape[:-1])
-    return rows._replace(**scaled), unit[..., :, None] * covariance * unit[..., None, :]
+    root = unit[..., None] * surface.slopes / xp.sqrt(surface.total)[..., None, None]
+    return rows._replace(**scaled), unit[..., :, None] * covariance * unit[..., None, :], root

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ulr_jax.inference.display import number_text, p_value_text, printable
 from ulr_jax.inference.influential import Influence
 from ulr_jax.inference.terms import Flag
 from ulr_jax.status import Status
@@ -12,6 +13,16 @@ from ulr_jax.status import Status
 _FEW_GROUPS = 30
 _MOST_NAMES = 8
 _MOST_CODES = 3
+
+
+def figures_of(table: Any) -> str:
+    """The counts of events, the log-likelihood and the AIC of one concrete `Summary`."""
+    words = "Observations by class" if table.model.spec.likelihood.exclusive else "Events"
+    parts = [f"{words}: {_some(list(map(_count, np.ravel(table.events))), '; ')}."]
+    for name, value in (("Log-likelihood", table.log_likelihood), ("AIC", table.aic)):
+        if np.isfinite(value).all() and not table.sampled:
+            parts.append(f"{name}: {_some([f'{each:.2f}' for each in np.ravel(value)], '; ')}.")
+    return " ".join(parts)
 
 
 def notes_on(table: Any) -> Iterator[str]:
@@ -45,8 +56,11 @@ def notes_on(table: Any) -> Iterator[str]:
             "The fit is penalised, so there are no p-values. Errors and intervals show how the"
             " shrunken estimate varies; they need not cover the true effect."
         )
-    if spec.firth:
-        yield "Firth's estimates, with Wald intervals and p-values."
+    yield from _intervals(table)
+    yield from _joint_tests(table)
+    for words, counts in (("Missing", table.missing), ("Known only as a range", table.censored)):
+        if cells := [f"{table.names[at]} in {_count(counts[at])}" for at in np.flatnonzero(counts)]:
+            yield f"{words}: {_some(cells)} observations."
     strata = 0 if table.strata is None else int(table.strata)
     if table.kind == "clustered" and table.units - strata < _FEW_GROUPS:
         within = f" in {strata} strata" if strata else ""
@@ -54,6 +68,44 @@ def notes_on(table: Any) -> Iterator[str]:
     if spec.likelihood.joint:
         base = "the classes' mean" if table.reference is None else f"class {table.reference}"
         yield f"Each class is compared with {base}."
+
+
+def _intervals(table: Any) -> Iterator[str]:
+    profiled = np.any(table.profiled) or np.any(table.intercept.profiled)
+    if table.model.spec.firth:
+        kind = (
+            "profile intervals and penalised likelihood-ratio" if profiled else "Wald intervals and"
+        )
+        yield f"Firth's estimates, with {kind} p-values."
+        return
+    if profiled:
+        cause = ", since their likelihood is far from quadratic"
+        chosen = np.array_equal(table.profiled, table.bent) and not np.all(table.profiled)
+        yield (
+            'Rows marked "profile" have profile-likelihood intervals and likelihood-ratio'
+            f" p-values{cause if chosen else ''}."
+        )
+    if names := _features(table, np.asarray(table.bent) & ~np.asarray(table.profiled)):
+        yield (
+            f"The likelihood is far from quadratic in {names}, so Wald's intervals and p-values may"
+            ' mislead. Use intervals="profile", or bootstrap.'
+        )
+
+
+def _joint_tests(table: Any) -> Iterator[str]:
+    tests = table.tests
+    for at, term in enumerate(table.terms if np.ndim(tests.df) == 1 else ()):
+        if len(term.columns) > 1 and not np.isnan(tests.p_value[at]):
+            p_value = p_value_text(tests.p_value[at])
+            yield (
+                f"Joint test of {printable(term.name)}: chi-square"
+                f" {number_text(tests.statistic[at])} on {tests.df[at]} df,"
+                f" p {'= ' + p_value if p_value[0] != '<' else '< ' + p_value[1:]}."
+            )
+
+
+def _count(value: float) -> str:
+    return f"{value:,.1f}".removesuffix(".0")
 
 
 def _influence(table: Any, influence: Influence) -> str:
@@ -86,11 +138,6 @@ def _features(table: Any, marked: np.ndarray) -> str:
     return _some([table.names[index] for index in np.flatnonzero(marked)])
 
 
-def _some(names: Sequence[str]) -> str:
+def _some(names: Sequence[str], between: str = ", ") -> str:
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(printable, names[:_MOST_NAMES])) + more
-
-
-def printable(name: str) -> str:
-    """Keeps line breaks and terminal codes in a name from acting."""
-    return name if name.isprintable() else repr(name)
+    return between.join(map(printable, names[:_MOST_NAMES])) + more

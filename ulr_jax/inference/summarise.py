@@ -1,9 +1,9 @@
 """`summary`."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import jax
 import numpy as np
 
 from ulr_jax.data.rows import check_rows
@@ -12,27 +12,27 @@ from ulr_jax.fitting import (
     Model,
     Prepared,
     assemble,
+    check_choice,
     check_count,
     check_predictable,
-    explain_invalid,
+    feature_labels,
     fit_task,
     match_columns,
     options_of,
     plain_features,
     prepare,
     require_memory,
-    scale_features,
+    row_counts,
 )
-from ulr_jax.inference.cells import readings_of
+from ulr_jax.inference.cells import census, readings_of
 from ulr_jax.inference.checks import Surface
-from ulr_jax.inference.estimates import Estimate, in_own_units, measure, wald
 from ulr_jax.inference.influential import Influence, influential_rows
 from ulr_jax.inference.table import Summary
-from ulr_jax.inference.terms import check_level
+from ulr_jax.inference.tabulation import Request, tabulate
+from ulr_jax.inference.terms import check_level, steps_of, terms_of
 from ulr_jax.inference.units import Design, read_design
-from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, is_concrete
+from ulr_jax.tracing import is_concrete
 
 MAX_PARAMETERS = 4_096
 
@@ -51,8 +51,11 @@ def summary(
     level: Any = 0.95,
     reference: int | None = None,
     plain: bool = True,
+    intervals: str = "auto",
+    per: Any = None,
+    categories: Mapping[str, Sequence[Any]] | None = None,
 ) -> Summary:
-    """Standard errors, odds ratios, Wald intervals and p-values for a fitted model.
+    """Standard errors, odds ratios, intervals and tests for a fitted model.
 
     With uncertain features, the errors allow for having estimated the population model and the
     error variance. The numbers can be jitted, vmapped and differentiated.
@@ -73,6 +76,13 @@ def summary(
         reference: Under softmax, the class to compare the others with. By default each is
             compared with the classes' mean, as in `model.coef`. Static.
         plain: Whether to add the fit that takes uncertain features as exact. Static.
+        intervals: "wald"; "profile", for profile-likelihood intervals and likelihood-ratio tests;
+            or "auto", for those in Firth's fits and where the likelihood is far from quadratic.
+            Static.
+        per: The step in each feature that its odds ratio is for: (d,), or by name, as
+            `{"age": 10}`. Concrete.
+        categories: Each category's levels, to give its reference a row: the one level that has no
+            column `name=level`. Such columns are tested together even without this. Static.
 
     Returns:
         A `Summary`. Numbers that would mislead are NaN, and its `notes` say why.
@@ -90,6 +100,9 @@ def summary(
     """
     _check_model(model, offset, reference)
     level = check_level(level)
+    check_choice("intervals", intervals, ("auto", "wald", "profile"))
+    names = feature_labels(model)
+    per, terms = steps_of(per, names).astype(level.dtype), terms_of(names, categories)
     per_row = {"y": y, "weights": weights, "groups": groups, "strata": strata, "offset": offset}
     labels = check_rows(X=X, **per_row)
     X = match_columns(model, X, offset=offset)
@@ -101,28 +114,21 @@ def summary(
     design = read_design(
         X.shape[0], prepared.arguments["weights"], groups, strata, sampling_weights
     )
-    request = _Request(design, _needs_sandwich(model, design, robust), level, reference)
+    robust, readings = _needs_sandwich(model, design, robust), readings_of(X)
+    observations = design.observations(row_counts(prepared.task))
+    cells = census(X, readings, observations)
+    request = Request(design, robust, level, reference, intervals, per, terms, cells)
 
-    table, surface = _tabulate(model, X, prepared, request)
+    table, surface = tabulate(model, X, prepared, request)
     if is_concrete(table, prepared.arguments):
-        table = dataclasses.replace(
-            table, influential=_influential(table, surface, X, prepared, options, labels)
-        )
+        found = _influential(table, surface, readings, prepared, options, labels)
+        table = dataclasses.replace(table, influential=found)
     if plain and model.method in CORRECTIONS:
         X = plain_features(X)
         prepared = prepare(X, y, **dict[str, Any](options, method=None))
         naive = _fit(prepared._replace(feature_names=model.feature_names))
-        table = dataclasses.replace(table, plain=_tabulate(naive, X, prepared, request)[0])
+        table = dataclasses.replace(table, plain=tabulate(naive, X, prepared, request)[0])
     return table
-
-
-class _Request(NamedTuple):
-    """What the corrected and the plain table share."""
-
-    design: Design
-    robust: bool
-    level: AnyArray
-    reference: int | None
 
 
 def _fit(prepared: Prepared) -> Model:
@@ -130,59 +136,17 @@ def _fit(prepared: Prepared) -> Model:
     return assemble(prepared, fit_task(prepared.task))
 
 
-def _tabulate(
-    model: Model, X: Any, prepared: Prepared, request: _Request
-) -> tuple[Summary, Surface]:
-    task, design = prepared.task, request.design
-    if model.population is not None and not _same(task.scaling, model.scaling):
-        # Changes of the population only make sense in the scaling that the model keeps it in.
-        features = scale_features(X, None, model.method, model.scaling)[0]
-        task = dataclasses.replace(task, features=features, scaling=model.scaling)
-    measured = measure(task, model, design, request.robust, request.reference)
-    status = measured.status
-    if is_concrete(measured):
-        measured = jax.tree.map(np.asarray, measured)
-        if is_concrete(prepared.arguments) and np.any(measured.status != np.asarray(model.status)):
-            explain_invalid(prepared)
-            raise ValueError(
-                "the model is not the optimum for these data: pass the X, y, weights and offset"
-                " that it was fitted to, and fit with the default tol"
-            )
-        status = measured.status if status.ndim else Status(int(status))
-    with np.errstate(all="ignore"):
-        rows = wald(measured, request.level)
-        rows, covariance = in_own_units(rows, measured.covariance, task.scaling.scale)
-    grouped = design.groups is not None
-    return Summary(
-        **Estimate(*(part[..., :-1] for part in rows))._asdict(),
-        intercept=Estimate(*(part[..., -1] for part in rows)),
-        covariance=covariance,
-        status=status,
-        penalised=measured.penalised,
-        units=measured.units,
-        strata=None if design.strata is None else design.strata.max() + 1,
-        sampled=design.sampled,
-        influential=(),
-        changes=measured.changes,
-        level=request.level,
-        model=model,
-        plain=None,
-        errors="clustered" if grouped else "robust" if request.robust else "model-based",
-        reference=request.reference,
-    ), measured.surface
-
-
 def _influential(
     table: Summary,
     surface: Surface,
-    X: Any,
+    readings: np.ndarray | None,
     prepared: Prepared,
     options: dict[str, Any],
     labels: Any,
 ) -> tuple[Influence, ...]:
     if np.isnan(table.se).all():
         return ()
-    y, weights = prepared.arguments["y"], prepared.arguments["weights"]
+    X, y, weights = (prepared.arguments[name] for name in ("X", "y", "weights"))
     counts = np.ones(len(y)) if weights is None else np.asarray(weights, float)
     sound = np.asarray(table.status) == Status.CONVERGED
 
@@ -195,15 +159,11 @@ def _influential(
         return coef if table.reference is None else coef - coef[table.reference]
 
     found = influential_rows(
-        table.coef, table.se, surface, readings_of(X), counts, bool(table.sampled), refit
+        table.coef, table.se, surface, readings, counts, bool(table.sampled), refit
     )
     if labels is None:
         return tuple(found)
     return tuple(each._replace(labels=labels[each.rows].to_numpy()) for each in found)
-
-
-def _same(first: Scaling, second: Scaling) -> bool:
-    return is_concrete(first, second) and np.array_equal(first, second)
 
 
 def _check_model(model: Model, offset: Any, reference: int | None) -> None:

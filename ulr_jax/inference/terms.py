@@ -1,7 +1,9 @@
-"""What summaries and bootstraps share: the level, and their tables' rows."""
+"""What summaries and bootstraps share: the level, and their tables' rows and terms."""
 
 import enum
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +30,59 @@ class Flag(enum.IntEnum):
     """Its column's errors leave nothing to learn from."""
 
 
+class Term(NamedTuple):
+    """Columns that are tested and changed together; for a category, with its reference if known."""
+
+    name: str
+    columns: tuple[int, ...]
+    reference: str | None = None
+
+
+def terms_of(
+    names: Sequence[str], categories: Mapping[str, Sequence[Any]] | None
+) -> tuple[Term, ...]:
+    """Each category, and each other column by itself, in the columns' order.
+
+    A category's columns are called `name=level`. By default, all such names are taken for that.
+    """
+    found: dict[str, Term] = {}
+    place = {name: at for at, name in enumerate(names)}
+    if categories is None:
+        for at, name in enumerate(names):
+            # "age>=40" is a condition, and "age=>=40" a level.
+            if match := re.match(r"([^=]*[^=<>!])=(?!=)", name):
+                earlier = found.get(match[1], Term("", ())).columns
+                found[match[1]] = Term(match[1], (*earlier, at))
+    elif not isinstance(categories, Mapping):
+        raise ValueError(f"categories must be a dict of each one's levels, got {categories!r}")
+    for name, levels in (categories or {}).items():
+        own = {str(level): place.get(f"{name}={level}") for level in levels}
+        absent = [level for level, at in own.items() if at is None]
+        if len(absent) != 1 or len(own) < 2:
+            raise ValueError(
+                f"each level of {name!r} but its reference needs a column called '{name}=LEVEL',"
+                f" and those without one are {absent}"
+            )
+        found[name] = Term(name, tuple(at for at in own.values() if at is not None), absent[0])
+    grouped = {at for term in found.values() for at in term.columns}
+    alone = [Term(name, (at,)) for at, name in enumerate(names) if at not in grouped]
+    return tuple(sorted([*found.values(), *alone], key=lambda term: min(term.columns)))
+
+
+def steps_of(per: Any, names: Sequence[str]) -> np.ndarray:
+    """(d,) steps, from a vector, or from a dict or series by name in which 1 is the default."""
+    if per is None:
+        return np.ones(len(names))
+    if hasattr(per, "keys") and all(isinstance(key, str) for key in per.keys()):  # noqa: SIM118
+        if unknown := sorted(set(per.keys()) - set(names)):
+            raise ValueError(f"per names features that the model lacks: {unknown}")
+        per = [per.get(name, 1) for name in names]
+    steps = np.asarray(per, float)
+    if steps.shape != (len(names),) or not np.all((steps >= 0) & (steps < np.inf)):
+        raise ValueError(f"per must hold {len(names)} finite steps, none negative, got {steps}")
+    return steps
+
+
 def check_level(level: Any) -> AnyArray:
     if level is None:
         raise ValueError("level must be a number between 0 and 1, such as 0.95, got None")
@@ -40,12 +95,13 @@ def check_level(level: Any) -> AnyArray:
 def table_axes(model: Model) -> dict[str, Any]:
     """The axes of a table with one row for each coefficient and intercept."""
     features = {"feature": [*feature_labels(model), INTERCEPT]}
-    outcome = model.spec.outcome
-    if outcome == "binary":
+    if model.spec.outcome == "binary":
         return features
-    return {
-        "target" if outcome == "multilabel" else "class": range(model.coef.shape[-2])
-    } | features
+    return {class_axis(model): range(model.coef.shape[-2])} | features
+
+
+def class_axis(model: Model) -> str:
+    return "target" if model.spec.outcome == "multilabel" else "class"
 
 
 def with_intercept(per_feature: AnyArray, intercept: AnyArray) -> AnyArray:

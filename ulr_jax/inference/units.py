@@ -102,6 +102,11 @@ class Design(NamedTuple):
         groups = np.arange(rows, dtype=np.int32) if self.groups is None else self.groups
         return groups, np.zeros(rows, np.int32) if self.strata is None else self.strata
 
+    def observations(self, weights: AnyArray) -> AnyArray:
+        """How many each row stands for."""
+        xp = module_for(self.sampled, weights)
+        return xp.where(self.sampled, xp.sign(weights), weights)
+
     def group_bound(self, rows: int) -> int:
         """A static bound on the number of groups, or of rows if there are none."""
         if self.groups is None or not is_concrete(self.groups):

@@ -23,12 +23,14 @@ class Firth(Objective):
     basis: Array
 
     def value(self, params: Array) -> Array:
+        return self.inner.value(params) - self.log_prior(params) / self.count
+
+    def log_prior(self, params: Array) -> Array:
         information = self.inner.hessian(params)
         scale = lax.stop_gradient(lax.rsqrt(jnp.where(self.basis, jnp.diagonal(information), 1)))
         kept = jnp.where(self.basis, scale, 0)
         scaled = kept[:, None] * information * kept[None, :] + jnp.diag(jnp.where(self.basis, 0, 1))
-        half_log_det = jnp.log(jnp.diagonal(linalg.cholesky(scaled)) / scale).sum()
-        return self.inner.value(params) - half_log_det / self.count
+        return jnp.log(jnp.diagonal(linalg.cholesky(scaled)) / scale).sum()
 
     def magnitude(self, value: Array) -> Array:
         return jnp.clip(jnp.abs(value), 1e-3 / self.count, 1)

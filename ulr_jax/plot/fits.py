@@ -10,6 +10,8 @@ from scipy.special import ndtri
 
 from ulr_jax.data.rows import check_rows
 from ulr_jax.fitting.options import check_count
+from ulr_jax.inference.display import ratio_text
+from ulr_jax.inference.terms import steps_of
 from ulr_jax.plot import style
 
 MAX_ODDS_RATIOS = 200
@@ -29,12 +31,13 @@ def odds_ratios(
     Args:
         summary: From `ulr_jax.summary`.
         ax: Where to draw.
-        per: The step in each feature that a ratio is for: (d,), or by name, as `{"age": 10}`.
+        per: The step in each feature that a ratio is for: (d,), or by name, as `{"age": 10}`. By
+            default the summary's.
         features: The names to show, in order; by default all, up to 200.
         target: Which class or target, if there are several.
     """
     names = style.names_or_positions(summary.names, np.shape(summary.coef)[-1])
-    steps = style.steps_of(per, names)
+    steps = steps_of(getattr(summary, "per", None) if per is None else per, names)
     if unknown := [name for name in features or () if name not in names]:
         raise ValueError(f"the summary has no features {unknown}")
     shown = [names.index(name) for name in features] if features else list(range(len(names)))
@@ -53,7 +56,7 @@ def odds_ratios(
         rows = np.arange(len(shown)) + 0.4 * (rank - (len(fits) - 1) / 2)
         handles.append(_intervals(ax, rows, logs[:, shown], colour, marker))
         places += list(rows)
-        texts += [(_in_words(*logs[:, at]), colour) for at in shown]
+        texts += [(ratio_text(*logs[:, at]), colour) for at in shown]
     for place, (text, colour) in zip(places, texts, strict=True):
         beside = ax.get_yaxis_transform()
         ax.text(1.02, place, text, color=colour, fontsize="small", va="center", transform=beside)
@@ -78,16 +81,6 @@ def _intervals(ax: Axes, rows: np.ndarray, logs: np.ndarray, colour: str, marker
         ax.plot(np.full(len(cut), np.exp(sign * _LARGEST_LOG_ODDS)), cut, arrow, color=colour)
     inside = np.where(abs(logs[0]) <= _LARGEST_LOG_ODDS, middle, np.nan)
     return ax.plot(inside, rows, marker, color=colour, markersize=5)[0]
-
-
-def _in_words(*logs: float) -> str:
-    if not np.isfinite(logs).all():
-        return "no interval"
-    # Ratios close to one need more digits to differ from it.
-    digits = int(np.clip(2 - np.floor(np.log10(max(logs[2] - logs[1], 1e-9))), 3, 6))
-    with np.errstate(over="ignore"):
-        ratio, low, high = (f"{value:#.{digits}g}".rstrip(".") for value in np.exp(logs))
-    return f"{ratio} ({low} to {high})"
 
 
 def _ratio_ticks(ax: Axes) -> None:

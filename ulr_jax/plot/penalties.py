@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from ulr_jax.fitting.model import Model
+from ulr_jax.inference.terms import steps_of
 from ulr_jax.plot import style
 from ulr_jax.selection.cross_validation import CrossValidation
 
@@ -42,7 +43,7 @@ def path(
     names = style.names_or_positions(
         models.feature_names if names is None else names, coef.shape[1]
     )
-    coef = coef[order] * style.steps_of(per, names)
+    coef = coef[order] * steps_of(per, names)
     sizes = abs(coef).sum(axis=0)
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     ax = style.axes_or_new(ax, 7.6)

@@ -57,17 +57,3 @@ def names_or_positions(names: Sequence[str] | None, count: int) -> list[str]:
     if names is not None and len(names) != count:
         raise ValueError(f"names must hold {count} names, got {len(names)}")
     return [f"x{at}" for at in range(count)] if names is None else list(names)
-
-
-def steps_of(per: Any, names: Sequence[str]) -> np.ndarray:
-    """(d,) steps, from a vector, or from a dict or series by name in which 1 is the default."""
-    if per is None:
-        return np.ones(len(names))
-    if hasattr(per, "keys") and all(isinstance(key, str) for key in per.keys()):  # noqa: SIM118
-        if unknown := sorted(set(per.keys()) - set(names)):
-            raise ValueError(f"per names features that the model lacks: {unknown}")
-        per = [per.get(name, 1) for name in names]
-    steps = np.asarray(per, float)
-    if steps.shape != (len(names),) or not np.all((steps >= 0) & (steps < np.inf)):
-        raise ValueError(f"per must hold {len(names)} finite steps, none negative, got {steps}")
-    return steps
