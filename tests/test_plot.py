@@ -1,5 +1,6 @@
 """What each plot draws is what its result holds."""
 
+import dataclasses
 import io
 from types import SimpleNamespace
 
@@ -153,3 +154,15 @@ def test_cell_shows_the_density_and_the_estimates(ax):
 
 def test_cell_without_spread(ax):
     assert legend_of(plot.cell([3.0] * 5, ax, methods=[])) == ["samples"]
+
+
+def test_effect_draws_the_curve_and_its_band(ax):
+    table = ulr.summary(ulr.fit(X, Y), X, Y)
+    plot.effect(dataclasses.replace(table, plain=table), X, r"$\bad$", ax)
+    values, risks = ax.lines[1].get_data()
+    np.testing.assert_allclose(values[[0, -1]], X.iloc[:, 0].quantile([0.01, 0.99]))
+    highest = ulr.predict_proba(table.model, X.assign(**{r"$\bad$": values[-1]})).mean()
+    np.testing.assert_allclose(risks[-1], highest, rtol=1e-5)
+    band = ax.collections[1].get_paths()[0].vertices[:, 1]
+    assert band.min() < risks[0] < risks[-1] < band.max()
+    assert legend_of(ax) == ["plain", "corrected"]

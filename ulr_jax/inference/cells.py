@@ -13,7 +13,7 @@ from ulr_jax.tracing import AnyArray
 
 
 class Census(NamedTuple):
-    """For each feature: whether it is dense and only 0 or 1, and how many observations lack a value."""
+    """For each feature: whether it is dense and 0 or 1, and how many observations lack a value."""
 
     binary: AnyArray
     missing: AnyArray

@@ -174,7 +174,7 @@ class Summary(Tabular):
             name: with_intercept(getattr(self, name), part)
             for name, part in self.intercept._asdict().items()
         }
-        per = np.append(self.per, 1).astype(float)
+        per = np.append(np.asarray(self.per, float), 1.0)
         columns = {name: rows[name] for name in ("coef", "se", "low", "high")}
         columns |= {"per": per} if (per != 1).any() else {}
         columns |= {odds: exp(rows[name] * per) for odds, name in _ODDS.items()}
