@@ -78,7 +78,7 @@ def _check_comparable(full: Summary, reduced: Summary) -> None:
     if alike[0] != alike[1]:
         raise ValueError(f"the summaries must share their method, outcome and errors: {_HOLD}")
     counts = [np.append(t.units, t.events) for t in (full, reduced) if is_concrete(t)]
-    if len(counts) == 2 and not np.allclose(*counts, rtol=1e-6):
+    if len(counts) == 2 and not np.allclose(counts[0], counts[1], rtol=1e-6):
         raise ValueError("the two models were fitted to different rows: fit both to the same ones")
     if full.model.population is not None and full.names != reduced.names:
         raise ValueError(f"with uncertain features, each column tells of the others: {_HOLD}")

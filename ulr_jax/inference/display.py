@@ -77,7 +77,7 @@ class Tabular:
         if not self._is_single():
             first = dataclasses.fields(self)[0].name  # type: ignore[arg-type]
             return f"{type(self).__name__}({first}={getattr(self, first)!r}, ...)"
-        columns, padded = self._shown(), []
+        columns, padded = self._shown(), list[list[str]]()
         for name, texts in _texts(columns).items():
             width = max(map(len, [name, *texts]))
             align = ">" if padded and columns[name].dtype.kind in "iuf" else "<"

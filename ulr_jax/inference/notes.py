@@ -56,15 +56,15 @@ def notes_on(table: Any) -> Iterator[str]:
             "The fit is penalised, so there are no p-values. Errors and intervals show how the"
             " shrunken estimate varies; they need not cover the true effect."
         )
+    strata = 0 if table.strata is None else int(table.strata)
+    if table.kind == "clustered" and table.units - strata < _FEW_GROUPS:
+        within = f" in {strata} strata" if strata else ""
+        yield f"With only {table.units:.0f} groups{within}, clustered errors tend to be too small."
     yield from _intervals(table)
     yield from _joint_tests(table)
     for words, counts in (("Missing", table.missing), ("Known only as a range", table.censored)):
         if cells := [f"{table.names[at]} in {_count(counts[at])}" for at in np.flatnonzero(counts)]:
             yield f"{words}: {_some(cells)} observations."
-    strata = 0 if table.strata is None else int(table.strata)
-    if table.kind == "clustered" and table.units - strata < _FEW_GROUPS:
-        within = f" in {strata} strata" if strata else ""
-        yield f"With only {table.units:.0f} groups{within}, clustered errors tend to be too small."
     if spec.likelihood.joint:
         base = "the classes' mean" if table.reference is None else f"class {table.reference}"
         yield f"Each class is compared with {base}."

@@ -187,7 +187,7 @@ class Summary(Tabular):
         given = [term for term in self.terms if term.reference is not None]
         places = [min(term.columns) for term in given]
         names = np.insert(names, places, [f"{term.name}={term.reference}" for term in given])
-        fixed = {"coef": 0, "per": 1, "odds_ratio": 1, "note": "reference"}
+        fixed: dict[str, Any] = {"coef": 0, "per": 1, "odds_ratio": 1, "note": "reference"}
         columns["note"] = columns["note"].astype(object)
         columns = {
             name: np.insert(column, places, fixed.get(name, np.nan), axis=-1)
