@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import ulr_jax
+from ulr_jax import fitting
 from ulr_jax.fitting.options import FitOptions
 
 ROOT = Path(ulr_jax.__file__).parent
@@ -57,6 +58,14 @@ def test_imports_point_down(path):
             assert DEPTH.get(layer, DEPTH["api"]) >= depth, name
     if depth >= DEPTH["api"]:
         assert not {name.split(".")[0] for name in imported(tree.body)} & EDGE_LIBRARIES
+
+
+def test_the_layers_above_fitting_use_its_interface():
+    allowed = {f"ulr_jax.fitting.{name}" for name in (*fitting.__all__, "correction")}
+    for path in MODULES:
+        if path.parent.name in ("inference", "selection", "streaming"):
+            names = imported(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+            assert {name for name in names if name.startswith("ulr_jax.fitting")} <= allowed, path
 
 
 def test_no_modules_import_each_other():

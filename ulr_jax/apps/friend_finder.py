@@ -21,7 +21,7 @@ from ulr_jax.apps.links import (
 )
 from ulr_jax.apps.periods import Periods, choose_periods
 from ulr_jax.apps.ridge import fit_ridge
-from ulr_jax.fitting.options import check_count
+from ulr_jax.fitting import check_count
 
 MAX_NEIGHBOURS = 500
 """A larger link makes no pairs, and an entity with more neighbours is no one's common one."""

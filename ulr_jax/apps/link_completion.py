@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from ulr_jax.apps.links import Links, as_names, best, merge_repeats, ranked, read_links
 from ulr_jax.apps.ridge import association_variance, fit_columns
-from ulr_jax.fitting.options import check_count
+from ulr_jax.fitting import check_count
 
 MAX_ENTITIES = 20_000
 """The coefficients take 4 bytes for each ordered pair of entities: 1.6 GB at this limit."""

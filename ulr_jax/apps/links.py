@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ulr_jax.fitting.options import check_count
+from ulr_jax.fitting import check_count
 
 
 class Links(NamedTuple):

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ulr_jax.apps.links import best, locate, read_links, scale_rows
 from ulr_jax.apps.ridge import RANKING_TOLERANCE, strength
+from ulr_jax.fitting import check_count
 from ulr_jax.fitting.fit import fit
-from ulr_jax.fitting.options import check_count
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.tracing import round_up
 

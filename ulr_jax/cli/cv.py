@@ -13,7 +13,7 @@ import ulr_jax as ulr
 from ulr_jax import files
 from ulr_jax.cli import inputs, terminal
 from ulr_jax.files.errors import blaming
-from ulr_jax.fitting.methods import plain_features
+from ulr_jax.fitting import plain_features
 from ulr_jax.selection.sweep_result import fold_interval
 
 _METRICS = ("log_loss", "accuracy", "auc")

@@ -21,7 +21,7 @@ from ulr_jax.cli.inputs import Data
 from ulr_jax.cli.sweep_tables import show_sweep
 from ulr_jax.compilation_cache import cache_folder
 from ulr_jax.files.errors import blaming
-from ulr_jax.fitting.options import check_choice
+from ulr_jax.fitting import check_choice
 from ulr_jax.selection.sweep import PAPER_LEVELS, SWEEP_METHODS
 from ulr_jax.tracing import on_cpu, working_dtype
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from ulr_jax.data.rows import check_rows
-from ulr_jax.fitting.options import check_count
+from ulr_jax.fitting import check_count
 from ulr_jax.inference.display import ratio_text
 from ulr_jax.inference.terms import steps_of
 from ulr_jax.plot import style

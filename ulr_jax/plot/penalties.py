@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ulr_jax.fitting.model import Model
+from ulr_jax.fitting import Model
 from ulr_jax.inference.terms import steps_of
 from ulr_jax.plot import style
 from ulr_jax.selection.cross_validation import CrossValidation

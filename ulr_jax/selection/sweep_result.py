@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ulr_jax.fitting.options import check_choice
+from ulr_jax.fitting import check_choice
 from ulr_jax.selection.metrics import METRICS
 from ulr_jax.selection.tables import axis_labels, html_table, long_frame, penalty_axes
 from ulr_jax.status import Status

@@ -8,7 +8,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from ulr_jax.data.tables import read_ids, row_labels, to_numbers
-from ulr_jax.fitting.diagnosis import refuse
+from ulr_jax.fitting import refuse
 
 
 def read_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:

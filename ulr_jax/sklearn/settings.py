@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sklearn
 
-from ulr_jax.fitting.options import check_choice
+from ulr_jax.fitting import check_choice
 
 MAX_ITER = 300
 _RATIO_OF_PENALTY = {"l1": 1.0, "l2": 0.0}

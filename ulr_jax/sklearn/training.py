@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from ulr_jax import Model, SparseMatrix, fit
-from ulr_jax.fitting.options import check_choice
+from ulr_jax.fitting import check_choice
 from ulr_jax.sklearn import inputs
 from ulr_jax.sklearn.features import Features, is_uncertain, read_features
 from ulr_jax.tracing import on_cpu, working_dtype
