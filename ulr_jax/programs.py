@@ -48,7 +48,7 @@ _logs: list[list[Call]] = []
 
 
 def default_platform() -> str:
-    device = jax.config.values["jax_default_device"]
+    device = jax.default_device.value
     return getattr(device, "platform", device) or jax.default_backend()
 
 

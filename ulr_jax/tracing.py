@@ -63,6 +63,8 @@ def _holds(trees: tuple[Any, ...], kind: type) -> bool:
 
 def as_array(value: Any, name: str) -> AnyArray:
     """Converts array-like input to a numeric array, without narrowing it."""
+    if type(value) is float:  # Most options are, and a tiny fit has half a dozen.
+        return np.asarray(value)
     if isinstance(value, jax.Array):
         in_host_memory = is_concrete(value) and [d.platform for d in value.devices()] == ["cpu"]
         array = np.asarray(value) if in_host_memory and value.dtype.kind != "V" else value

@@ -170,7 +170,8 @@ def _flag(name: str, value: object) -> AnyArray:
 
 
 def _may_be_nonzero(value: AnyArray) -> bool:
-    return not is_concrete(value) or bool(np.count_nonzero(value))
+    known = type(value) is np.ndarray or is_concrete(value)
+    return not known or bool(np.count_nonzero(value))
 
 
 def _tactics(

@@ -248,7 +248,7 @@ def assemble(prepared: Prepared, found: Estimates, batch: tuple[int, ...] = ()) 
 
 
 def _named(status: AnyArray) -> AnyArray:
-    return Status(int(status)) if np.ndim(status) == 0 and is_concrete(status) else status
+    return Status(int(status)) if status.ndim == 0 and is_concrete(status) else status
 
 
 def options_of(model: Model) -> dict[str, Any]:

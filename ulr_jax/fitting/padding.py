@@ -43,28 +43,29 @@ def choose_shape(features: Any, batch: bool = False) -> Shape | None:
     rows, columns = features.shape
     if rows * columns > (_MOST_PLAIN_CELLS if plain and not batch else _MOST_CELLS):
         return None
-    if not all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(features)):
+    arrays = [features.values] if plain else jax.tree.leaves(features)
+    if not all(isinstance(array, np.ndarray) for array in arrays):
         return None
     small = rows <= _SMALL_ROWS and columns <= _SMALL_COLUMNS
     wider = max(8, -(-columns // 4) * 4) if small else columns
     if not plain and small:
         return Shape(next(size for size in (256, 1024, 4096) if size >= rows), wider, True)
     if plain and not batch and rows * columns <= _TINY_CELLS:
-        return Shape(round_up(max(rows, min(128, _TINY_CELLS // columns)), 2), wider, True)
+        return Shape(round_up(max(rows, min(128, _TINY_CELLS // columns)), 2), wider, small)
     return Shape(round_up(rows, 8), columns if batch else wider, small and not batch)
 
 
-def lengthen(array: AnyArray | None, rows: int, axis: int = -1, fill: int | None = None) -> Any:
+def lengthen(array: AnyArray | None, size: int, axis: int = -1, fill: int | None = None) -> Any:
     """`array` lengthened along `axis`, with `fill` or else with repeats of its last entry."""
-    if array is None or array.shape[axis] == rows:
+    if array is None or array.shape[axis] == size:
         return array
-    array = np.asarray(array).swapaxes(0, axis)
-    shape = list(array.swapaxes(0, axis).shape)
-    shape[axis] = rows
+    array, axis = np.asarray(array), axis % array.ndim
+    before, length = (slice(None),) * axis, array.shape[axis]
     # `np.pad` takes several times as long, which a tiny fit would notice.
-    padded = np.empty(shape, array.dtype)
-    padded.swapaxes(0, axis)[: len(array)] = array
-    padded.swapaxes(0, axis)[len(array) :] = array[-1] if fill is None else fill
+    padded = np.empty((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    padded[(*before, slice(length))] = array
+    last = array[(*before, slice(-1, None))] if fill is None else fill
+    padded[(*before, slice(length, None))] = last
     return padded
 
 
@@ -91,15 +92,17 @@ def pad_task(task: Task, *, batch: bool = False, columns: bool = True) -> Task:
     if not (columns and task.tactics.direct):
         shape = shape._replace(columns=task.shape[1])
     rows, width = shape.rows, shape.columns
-    if shape.roomy:
-        task = task.with_tactics(variances=True)
+    scaling, spec = task.scaling, task.spec
     if width > task.shape[1]:
-        fills = zip(task.scaling, (0, 0, 1), strict=True)
-        scaling = Scaling(*(lengthen(part, width, fill=fill) for part, fill in fills))
-        factor = lengthen(task.spec.penalty_factor, width, fill=1)
-        task = dataclasses.replace(task.with_spec(penalty_factor=factor), scaling=scaling)
+        scaling = Scaling(*(lengthen(part, width) for part in scaling))
+        if spec.penalty_factor is not None:
+            spec = dataclasses.replace(spec, penalty_factor=lengthen(spec.penalty_factor, width))
     return dataclasses.replace(
         task,
+        scaling=scaling,
+        spec=spec,
+        # With the variances, `standardize` is a value like any other and not another program.
+        tactics=dataclasses.replace(task.tactics, variances=task.tactics.variances or shape.roomy),
         features=pad_features(task.features, shape),
         targets=lengthen(task.targets, rows),
         weights=lengthen(row_counts(task), rows, fill=0),

@@ -86,10 +86,9 @@ def _predict(model: Model, X: Any, offset: AnyArray | None, output: str) -> Arra
         logits = product_on_host(X, np.asarray(model.coef).T) + exact_intercept(model)
         if offset is not None:
             logits = (logits.T + offset.T).T
-        logits, usable = logits.T, np.True_
+        result, finite = _convert(logits.T, spec.outcome, output)
     else:
-        logits, usable = _logits(model, X, None if offset is None else offset.T)
-    result, finite = _convert(logits, usable, spec.outcome, output)
+        result, finite = _through_stages(model, X, None if offset is None else offset.T, output)
     if is_concrete(finite, X, offset) and not finite:
         if not on_host:
             explain_features(X, spec.method, model.feature_names)
@@ -100,8 +99,10 @@ def _predict(model: Model, X: Any, offset: AnyArray | None, output: str) -> Arra
     return cut(result, rows, 0)
 
 
-def _logits(model: Model, X: Any, offset: AnyArray | None) -> tuple[Array, AnyArray]:
-    """The logits of X's rows and of any padding after them, and whether X can be used."""
+def _through_stages(
+    model: Model, X: Any, offset: AnyArray | None, output: str
+) -> tuple[Array, Array]:
+    """`_convert`'s results, for X's rows and any padding after them."""
     features: Any
     features, scaling, usable = scale_features(X, None, model.method, model.scaling)
     shape = choose_shape(features) if X.shape[0] and eager(model, features, offset) else None
@@ -113,7 +114,13 @@ def _logits(model: Model, X: Any, offset: AnyArray | None) -> tuple[Array, AnyAr
         features = correction.true_features(features, model.population)
     coef = model.coef if hasattr(model.coef, "dtype") else np.asarray(model.coef)
     fitted = (coef, model.centred_intercept, model.scaling)
-    return row_logits(model.spec, features, scaling, offset, *fitted), usable
+    return _output((model.spec, features, scaling, offset, *fitted), usable, output)
+
+
+@stage(static=("output",))
+def _output(arguments: tuple[Any, ...], usable: AnyArray, output: str) -> tuple[Array, Array]:
+    logits = jnp.where(usable, row_logits(*arguments), jnp.nan)
+    return _convert(logits, arguments[0].outcome, output)
 
 
 @stage
@@ -144,10 +151,9 @@ def row_logits(
 
 
 @stage(static=("outcome", "output"))
-def _convert(logits: Array, usable: AnyArray, outcome: str, output: str) -> tuple[Array, Array]:
+def _convert(logits: AnyArray, outcome: str, output: str) -> tuple[Array, Array]:
     """The output for (m,) or (K, m) logits, with the rows first; and whether they are finite."""
-    likelihood, logits = LIKELIHOODS[outcome], jnp.where(usable, logits, jnp.nan)
-    result = logits
+    likelihood, result = LIKELIHOODS[outcome], logits
     if output != "logit":
         result = (likelihood.likeliest if output == "class" else likelihood.probabilities)(logits)
     return result.T, jnp.isfinite(logits).all()
