@@ -197,17 +197,30 @@ def test_cv_scores_both_fits_on_the_same_folds(patients, run):
     assert both.corrected["log_loss"] == pytest.approx(float(scores.log_loss.mean()), rel=1e-5)
 
 
-def test_level_bootstrap_and_plot(patients, run):
+def test_level_step_bootstrap_and_plot(patients, run):
     output = run(
         "fit patients.csv --label outcome --features dose --level 80% --bootstrap 200"
-        " --plot odds.svg --summary s.csv"
+        " --per Dose=2 --plot odds.svg --summary s.csv"
     )
     row = pd.read_csv("s.csv").iloc[0]
     reference = sm.Logit(patients.outcome, sm.add_constant(patients.dose)).fit(disp=0)
     assert_allclose([row.low, row.high], reference.conf_int(0.2).loc["dose"], rtol=1e-3)
     assert_allclose([row.bootstrap_low, row.bootstrap_high], [row.low, row.high], atol=row.se / 2)
+    assert row.odds_ratio == pytest.approx(np.exp(2 * reference.params["dose"]), rel=1e-3)
+    assert f"{np.exp(2 * row.bootstrap_high):.5g}" in output
     assert "200 draws, 80% percentile intervals" in output
     assert "Odds ratio (80% interval)" in Path("odds.svg").read_text()
+
+
+@pytest.mark.parametrize(("name", "package"), [("table.md", "tabulate"), ("table.tex", "jinja2")])
+def test_a_table_for_a_paper(data, run, name, package):
+    pytest.importorskip(package)
+    assert "reference" in run(f"fit data.csv --label sick --exclude id --summary {name}")
+    X = sm.add_constant(np.column_stack([data.x, data.arm == "treated"]))
+    ratio = np.exp(sm.Logit(data.sick == "yes", X).fit(disp=0).params.iloc[2])
+    lines = Path(name).read_text().splitlines()
+    assert any("arm=placebo" in line and "reference" in line for line in lines)
+    assert any("arm=treated" in line and f"{ratio:.3g} (" in line for line in lines)
 
 
 def test_imperfect_labels(tmp_path, monkeypatch, run):

@@ -133,7 +133,7 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
 def _fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="MODEL", help="save the model, for predict")
-    add("--summary", metavar="FILE", help="write the table of coefficients")
+    add("--summary", metavar="FILE", help="write the coefficients; for a paper, as .md or .tex")
     add("--plot", metavar="FILE", help="draw the odds ratios, as .png, .pdf or .svg")
     _training_options(parser, "rows that share a value are not independent")
     add = _model_options(parser)
@@ -141,6 +141,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--l2", type=_strength, default=0.0, help="ridge strength (default: 0)")
     add = parser.add_argument_group("intervals").add_argument
     add("--level", type=_level, default=0.95, help="their coverage (default: 0.95)")
+    step = "give a feature's odds ratio for this step, such as age=10"
+    add("--per", type=_assignment(_strength), action="append", metavar="FEATURE=STEP", help=step)
+    add("--intervals", choices=("auto", "wald", "profile"), default="auto", help="default: auto")
     add("--bootstrap", type=_count(2, 10**6), metavar="DRAWS", help="add percentile intervals")
     add("--strata", metavar="COLUMN", help="a survey's strata")
     survey = "each row is one observation (default: if the weights have fractions)"

@@ -9,10 +9,11 @@ import pandas as pd
 
 import ulr_jax as ulr
 from ulr_jax import files
-from ulr_jax.cli import figures, inputs, terminal
+from ulr_jax.cli import inputs, reports, terminal
 from ulr_jax.cli.inputs import Data
 from ulr_jax.files.errors import blaming
 from ulr_jax.fitting.storage import save
+from ulr_jax.frames import cells
 
 # Standard errors need a square matrix of this many parameters, and nobody reads more rows.
 _MAX_SUMMARY_PARAMETERS = 1000
@@ -22,59 +23,71 @@ _COEFFICIENTS_SHOWN = 20
 def run(arguments: Namespace) -> None:
     others = (arguments.output, arguments.plot)
     inputs.check_outputs((arguments.data, arguments.labels), (arguments.summary,), others)
-    if arguments.plot:
-        figures.figure_format(arguments.plot)
+    reports.check_names(arguments.plot, arguments.summary)
     data = inputs.read_training_data(arguments, strata=arguments.strata)
     label = data.columns.label
     assert label is not None
-    options = inputs.fit_options(arguments, data)
-    design: dict[str, Any] = {"groups": data.groups, "strata": data.strata}
-    design |= {"sampling_weights": arguments.sampling_weights}
+    options, request = inputs.fit_options(arguments, data), _request(arguments, data)
     key = jax.random.key(arguments.seed)
     with blaming(arguments.data):
         model = ulr.fit(data.X, data.y, key=key if arguments.method else None, **options)
     if arguments.output:
         metadata = {"columns": data.columns.to_dict(), "index_base": data.index_base}
         save(arguments.output, model, metadata=metadata)
-    summary = _summary(model, data, design | {"level": arguments.level})
-    table = _coefficients(model, data) if summary is None else summary.to_frame()
-    if summary is not None and label.num_classes:
+    summary = _summary(model, data, request)
+    if summary is None:
+        _report_coefficients(model, data, arguments)
+        return
+    table = summary.to_frame()
+    table = table[table["note"] != "reference"].reset_index(drop=True)
+    if label.num_classes:
         table["class"] = label.decode(table["class"])
-    resampled = None
     if arguments.bootstrap:
-        if summary is None:
-            raise ValueError("--bootstrap needs a table that gets standard errors")
+        options |= {name: request[name] for name in ("groups", "strata", "sampling_weights")}
         with blaming(arguments.data):
-            draws = ulr.bootstrap(
-                key, data.X, data.y, draws=arguments.bootstrap, **design, **options
-            )
-        resampled = draws.to_frame(arguments.level)
-        table = table.join(resampled[["se", "low", "high"]].add_prefix("bootstrap_"))
-    if arguments.summary:
+            draws = ulr.bootstrap(key, data.X, data.y, draws=arguments.bootstrap, **options)
+        spread = draws.to_frame(arguments.level)[["se", "low", "high"]]
+        table = table.join(spread.add_prefix("bootstrap_"))
+    if reports.is_typeset(arguments.summary):
+        reports.write_typeset(arguments.summary, summary)
+    elif arguments.summary:
         files.write_table(arguments.summary, table)
     if arguments.plot:
-        if summary is None:
-            raise ValueError("--plot needs a table that gets standard errors")
-        figures.write_odds_ratios(arguments.plot, summary, label)
+        reports.write_odds_ratios(arguments.plot, summary, label)
 
     terminal.show(inputs.headline(arguments.data, data) + "\n")
-    if summary is None:
-        _show_coefficients(table)
-    elif label.num_classes:  # The summary's own text knows the classes by number only.
-        terminal.show_frame(table[["class", "feature", "coef", "se", "low", "high", "p_value"]])
+    if label.num_classes:  # The summary's own text knows the classes by number only.
+        odds = ["per", "odds_ratio", "odds_low", "odds_high"] if "per" in table else []
+        shown = ["class", "feature", "coef", "se", "low", "high", *odds, "p_value"]
+        terminal.show_frame(table[shown])
         terminal.show("\n".join(summary.notes))
     else:
         terminal.show(summary)
-    if resampled is not None:
+    has_tests = table["p_value"].notna().any()
+    if has_tests and any(len(feature.names) > 1 for feature in data.columns.inputs):
+        terminal.show(f"\n{summary.tests}")
+    if arguments.bootstrap:
         _show_bootstrap(table, arguments)
 
 
-def _summary(model: "ulr.Model", data: Data, options: dict[str, Any]) -> Any:
+def _request(arguments: Namespace, data: Data) -> dict[str, Any]:
+    """The keywords of `ulr.summary`."""
+    names = pd.DataFrame(columns=data.columns.names)
+    steps = inputs.by_name(arguments, "per") if data.columns.inputs else {}
+    with blaming(arguments.data):
+        per = {cells.find(names, name): step for name, step in steps.items()}
+    levels = {each.name: each.levels for each in data.columns.inputs if len(each.levels) > 1}
+    request = {name: getattr(data, name) for name in ("weights", "groups", "strata")}
+    request |= {name: getattr(arguments, name) for name in ("sampling_weights", "level")}
+    return request | {"intervals": arguments.intervals, "per": per or None, "categories": levels}
+
+
+def _summary(model: "ulr.Model", data: Data, request: dict[str, Any]) -> "ulr.Summary | None":
     """The table with standard errors, for a table of moderate width."""
     if model.coef.size > _MAX_SUMMARY_PARAMETERS or not data.columns.inputs:
         return None
     try:
-        return ulr.summary(model, data.X, data.y, weights=data.weights, **options)
+        return ulr.summary(model, data.X, data.y, **request)
     except ValueError as error:
         terminal.tell(f"no standard errors: {error}")
         return None
@@ -83,11 +96,25 @@ def _summary(model: "ulr.Model", data: Data, options: dict[str, Any]) -> Any:
 def _show_bootstrap(table: pd.DataFrame, arguments: Namespace) -> None:
     level = f"{100 * arguments.level:g}%"
     terminal.show(f"\nBootstrap: {arguments.bootstrap:,} draws, {level} percentile intervals")
-    shown = table.filter(["class", "feature", "coef"]).assign(se=table["bootstrap_se"])
+    shown = table.filter(["class", "feature", "coef", "bootstrap_se", "per", "odds_ratio"])
     with np.errstate(over="ignore"):
-        for name, logs in (("ratio", "coef"), ("low", "bootstrap_low"), ("high", "bootstrap_high")):
-            shown[f"odds_{name}"] = np.exp(table[logs].astype(float))
-    terminal.show_frame(shown)
+        for end in ("low", "high"):
+            logs = table[f"bootstrap_{end}"].astype(float) * table.get("per", 1)
+            shown[f"odds_{end}"] = np.exp(logs)
+    terminal.show_frame(shown.rename(columns={"bootstrap_se": "se"}))
+
+
+def _report_coefficients(model: "ulr.Model", data: Data, arguments: Namespace) -> None:
+    """For a fit without standard errors."""
+    needing = [name for name in ("bootstrap", "plot", "per") if getattr(arguments, name)]
+    if needing or reports.is_typeset(arguments.summary):
+        what = f"--{needing[0]}" if needing else "a summary in Markdown or LaTeX"
+        raise ValueError(f"{what} needs standard errors, and this fit has none")
+    table = _coefficients(model, data)
+    if arguments.summary:
+        files.write_table(arguments.summary, table)
+    terminal.show(inputs.headline(arguments.data, data) + "\n")
+    _show_coefficients(table)
 
 
 def _coefficients(model: "ulr.Model", data: Data) -> pd.DataFrame:

@@ -100,10 +100,12 @@ def _find(
 ) -> list[_Companion]:
     """Each column whose name is another's with an affix, or is an affix and follows another."""
     by_words = {}
-    for name in sorted((*consumed, *values)):
+    # Of names with the same words, such as `x` and `x ±`, the shortest is the value's.
+    shortest_last = sorted((*consumed, *values), key=lambda name: (-len(name), name))
+    for name in shortest_last:
         bare = cells.words(_UNIT.sub("", name))
         by_words[" ".join(word for word in bare if word not in _VALUE_WORDS)] = name
-    by_words |= {" ".join(cells.words(name)): name for name in (*consumed, *values)}
+    by_words |= {" ".join(cells.words(name)): name for name in shortest_last}
     found = []
     for name in frame.columns:
         spelled = name.replace("±", " sd ").replace("+/-", " sd ").replace("%", " pct ")
