@@ -220,7 +220,7 @@ def test_a_table_for_a_paper(data, run, name, package):
     ratio = np.exp(sm.Logit(data.sick == "yes", X).fit(disp=0).params.iloc[2])
     lines = Path(name).read_text().splitlines()
     assert any("arm=placebo" in line and "reference" in line for line in lines)
-    assert any("arm=treated" in line and f"{ratio:.3g} (" in line for line in lines)
+    assert any("arm=treated" in line and f"{ratio:#.3g} (" in line for line in lines)
 
 
 def test_imperfect_labels(tmp_path, monkeypatch, run):

@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> None:
         spread = draws.to_frame(arguments.level)[["se", "low", "high"]]
         table = table.join(spread.add_prefix("bootstrap_"))
     if reports.is_typeset(arguments.summary):
-        reports.write_typeset(arguments.summary, summary)
+        reports.write_typeset(arguments.summary, summary, label)
     elif arguments.summary:
         files.write_table(arguments.summary, table)
     if arguments.plot:
@@ -63,9 +63,6 @@ def run(arguments: Namespace) -> None:
         terminal.show("\n".join(summary.notes))
     else:
         terminal.show(summary)
-    has_tests = table["p_value"].notna().any()
-    if has_tests and any(len(feature.names) > 1 for feature in data.columns.inputs):
-        terminal.show(f"\n{summary.tests}")
     if arguments.bootstrap:
         _show_bootstrap(table, arguments)
 

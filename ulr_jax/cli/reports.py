@@ -30,10 +30,15 @@ def check_names(figure: str | None, table: str | None) -> None:
             raise ValueError(f"{path}: this format needs another package: pip install {package}")
 
 
-def write_typeset(path: str, summary: "ulr.Summary") -> None:
+def write_typeset(path: str, summary: "ulr.Summary", label: Label) -> None:
+    """The table knows several classes by number only, so a key to them follows it."""
+    key = "Classes: " + "; ".join(f"{at}, {name!r}" for at, name in enumerate(label.classes))
     with blaming(path), replacing(path) as stream:
-        text = summary.to_markdown() if _suffix(path) == "md" else summary.to_latex()
-        stream.write(text.encode())
+        if _suffix(path) == "md":
+            text, key = summary.to_markdown(), f"\n    {key}\n"  # Indented, it is not markup.
+        else:
+            text, key = summary.to_latex(), f"% {key}\n"
+        stream.write((text + key if label.num_classes else text).encode())
 
 
 def write_odds_ratios(path: str, summary: "ulr.Summary", label: Label) -> None:
