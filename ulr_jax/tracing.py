@@ -50,12 +50,12 @@ def on_cpu() -> bool:
     return programs.default_platform() == "cpu"
 
 
-def is_concrete(*trees: Any) -> bool:
+def is_concrete(*trees: object) -> bool:
     """Whether the values are known, as they are outside any transformation."""
     return not _holds(trees, jax.core.Tracer)
 
 
-def _holds(trees: tuple[Any, ...], kind: type) -> bool:
+def _holds(trees: tuple[object, ...], kind: type) -> bool:
     # A tiny fit spends much of its time here, and `isinstance` with JAX's types is slow.
     leaves = jax.tree_util.tree_leaves(trees)
     return any(type(leaf) is not np.ndarray and isinstance(leaf, kind) for leaf in leaves)
@@ -87,7 +87,7 @@ def check_key(key: Any) -> jax.Array:
     return key
 
 
-def namespace(*trees: Any) -> Any:
+def namespace(*trees: object) -> Any:
     """NumPy if no leaf is a JAX array, otherwise `jax.numpy`."""
     return jnp if _holds(trees, jax.Array) else np
 
@@ -142,7 +142,7 @@ def when(condition: AnyArray, update: Callable[[T], T], state: T) -> T:
     """`update(state)` if `condition` holds, otherwise `state`.
 
     Under `vmap`, `lax.cond` always runs both branches. A loop of at most one turn is skipped
-    unless some member of the batch needs it. It has no reverse-mode derivative.
+    unless some entry of the batch needs it. It has no reverse-mode derivative.
     """
 
     def once(carry: tuple[AnyArray, T]) -> tuple[AnyArray, T]:

@@ -16,6 +16,7 @@ from ulr_jax.fitting.options import (
     L1_SOLVERS,
     MULTICLASS,
     SOLVERS,
+    allowed_range,
     check_choice,
     check_count,
     shaped,
@@ -249,8 +250,8 @@ def _narrow(xp: Any, arguments: dict[str, Any], valid: AnyArray) -> tuple[dict[s
         if value is not None:
             numbers[name] = value = value.astype(dtype)
             low, high = (value.min(), value.max()) if value.ndim else (value[()],) * 2
-            valid &= low > -np.inf if name == "offset" else low >= 0
-            valid &= name in ("penalty_factor", "max_steps") or high < np.inf
+            least, greatest, _ = allowed_range(name)
+            valid &= (low >= least) & (high <= greatest)
             if name == "label_accuracy":
-                valid &= (high <= 1) & (value.sum() > 1)
+                valid &= value.sum() > 1
     return numbers, valid

@@ -12,6 +12,7 @@ import numpy as np
 from ulr_jax.fitting import correction
 from ulr_jax.fitting.features import correct, has_errors
 from ulr_jax.fitting.labels import encode_labels
+from ulr_jax.fitting.options import allowed_range
 from ulr_jax.fitting.padding import pad_task
 from ulr_jax.fitting.sizes import parameter_count
 from ulr_jax.fitting.solver_choice import MAX_FIRTH_PARAMETERS
@@ -106,12 +107,6 @@ def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str
 def explain_invalid(prepared: Prepared) -> None:
     """Raises `ValueError` at the first bad value among the caller's arguments, if there is one."""
     arguments = prepared.arguments
-    largest = np.finfo(working_dtype()).max
-    for name in ("l1", "l2", "tol", "weights", "class_weight", "penalty_factor", "max_steps"):
-        if arguments[name] is not None:
-            values = np.asarray(arguments[name], float)
-            limit = np.inf if name in ("penalty_factor", "max_steps") else largest
-            refuse(name, values, ~((values >= 0) & (values <= limit)), "finite and not negative")
     if arguments["label_accuracy"] is not None:
         rates = np.asarray(arguments["label_accuracy"])
         if not (rates.max() <= 1 < rates.sum()):
@@ -119,9 +114,22 @@ def explain_invalid(prepared: Prepared) -> None:
                 "sensitivity and specificity must each be at most 1 and sum to more than 1, got"
                 f" {rates[0]} and {rates[1]}"
             )
-    if arguments["offset"] is not None:
-        offset = np.asarray(arguments["offset"], float)
-        refuse("offset", offset, ~(np.abs(offset) <= largest), "finite")
+    for name in (
+        "l1",
+        "l2",
+        "tol",
+        "weights",
+        "class_weight",
+        "penalty_factor",
+        "max_steps",
+        "offset",
+    ):
+        if arguments[name] is not None:
+            values, (least, greatest, rule) = (
+                np.asarray(arguments[name], float),
+                allowed_range(name),
+            )
+            refuse(name, values, ~((values >= least) & (values <= greatest)), rule)
     explain_features(arguments["X"], prepared.task.spec.method, prepared.feature_names)
     _explain_labels(arguments)
     if np.all(prepared.task.valid) and not _all_finite(prepared.task.features):
@@ -153,15 +161,8 @@ def refuse(
     if not bad.any():
         return
     index = np.unravel_index(bad.argmax(), bad.shape)
-    places = (
-        [
-            f"row {index[0]}"
-            if bad.ndim > 1 or name in ("y", "weights", "offset")
-            else f"position {index[0]}"
-        ]
-        if index
-        else []
-    )
+    by_row = bad.ndim > 1 or name in ("y", "weights", "offset")
+    places = [f"{'row' if by_row else 'position'} {at}" for at in index[:1]]
     if bad.ndim > 1:
         places.append(f"column {index[1]}" + (f" ({names[index[1]]!r})" if names else ""))
     where = f" at {', '.join(places)}" if places else ""

@@ -1,7 +1,7 @@
 """A fitted model."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,9 @@ from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.solvers.problem import Solution
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 INTERCEPT = "(intercept)"
 
@@ -136,7 +139,7 @@ class Model:
         model = jax.tree.map(lambda leaf: (jnp.asarray(leaf) if traced else leaf)[index], self)
         return dataclasses.replace(model, status=_named(model.status))
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """A pandas table of the intercept and coefficients, with a column for each class."""
         import pandas as pd
 

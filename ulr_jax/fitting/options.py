@@ -2,10 +2,11 @@
 
 from typing import Any, TypedDict
 
+import numpy as np
 from jax.sharding import Mesh
 
 from ulr_jax.solvers.early_stopping import EarlyStopping
-from ulr_jax.tracing import AnyArray, as_array, is_concrete
+from ulr_jax.tracing import AnyArray, as_array, is_concrete, working_dtype
 
 L1_SOLVERS = ("proximal-newton", "nonlinear-cg", "interior-point")
 SOLVERS = ("auto", "newton", "newton-cg", "row-space", "lbfgs", *L1_SOLVERS)
@@ -66,3 +67,15 @@ def shaped(name: str, value: object, shapes: list[tuple[int | None, ...]]) -> An
         return array
     expected = " or ".join(dict.fromkeys(str(shape).replace("None", "n") for shape in shapes))
     raise ValueError(f"{name} must have shape {expected}, got {array.shape}")
+
+
+def allowed_range(name: str) -> tuple[float, float, str]:
+    """The least and the greatest value of a numeric option, and that rule in words."""
+    largest = float(np.finfo(working_dtype()).max)
+    if name == "offset":
+        return -largest, largest, "finite"
+    if name == "label_accuracy":
+        return 0, 1, "between 0 and 1"
+    if name in ("penalty_factor", "max_steps"):
+        return 0, np.inf, "a number, and not negative"
+    return 0, largest, "finite and not negative"

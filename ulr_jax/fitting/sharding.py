@@ -16,7 +16,7 @@ from ulr_jax.matrices.sharded import shard_matrix
 from ulr_jax.tracing import AnyArray, is_concrete, namespace
 
 
-def mesh_of(X: Any) -> Mesh | None:
+def mesh_of(X: object) -> Mesh | None:
     """The devices that concrete features are already split over, if they are."""
     for leaf in jax.tree.leaves(X if not isinstance(X, list | tuple) else ()):
         if isinstance(leaf, jax.Array) and is_concrete(leaf) and not leaf.is_fully_replicated:
@@ -27,7 +27,7 @@ def mesh_of(X: Any) -> Mesh | None:
 def with_automatic_axes(arguments: dict[str, Any], mesh: Mesh) -> dict[str, Any]:
     """Moves arrays that span devices onto the flat `mesh`, split along their rows."""
 
-    def move(leaf: Any) -> Any:
+    def move(leaf: object) -> object:
         if not (isinstance(leaf, jax.Array) and is_concrete(leaf) and len(leaf.devices()) > 1):
             return leaf
         split = not leaf.is_fully_replicated and len(leaf) % mesh.size == 0

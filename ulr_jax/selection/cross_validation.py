@@ -1,7 +1,7 @@
 """Repeated, stratified cross-validation."""
 
 import dataclasses
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -28,11 +28,15 @@ from ulr_jax.fitting import (
 from ulr_jax.likelihood.outcomes import LIKELIHOODS
 from ulr_jax.programs import eager, stage
 from ulr_jax.selection import fold_fits
+from ulr_jax.selection.fold_fits import Results
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.metrics import METRICS
 from ulr_jax.selection.tables import html_table, long_frame, penalty_axes
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, check_key, pytree, static
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Choice(NamedTuple):
@@ -105,7 +109,7 @@ class CrossValidation:
         shape = np.shape(self.l1) + np.shape(self.l2)
         return Choice(l1[flat], l2[flat], jnp.unravel_index(flat, shape) if shape else ())
 
-    def summary(self) -> Any:
+    def summary(self) -> "pd.DataFrame":
         """A pandas table of mean scores, with one row for each penalty."""
         axes = penalty_axes(np.ravel(self.l1), np.ravel(self.l2))
         means = {name: jnp.nanmean(getattr(self, name), axis=(-2, -1)) for name in METRICS}
@@ -116,7 +120,7 @@ class CrossValidation:
         repeats, folds = self.status.shape[-2:]
         return html_table(self.summary(), f"Means over {repeats} × {folds} folds")
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """A pandas table with one row for each fit."""
         repeats, folds = self.status.shape[-2:]
         axes = penalty_axes(self.l1, self.l2) | {"repeat": range(repeats), "fold": range(folds)}
@@ -130,8 +134,8 @@ def cross_validate(
     *,
     folds: int | None = None,
     repeats: int | None = None,
-    fold_ids: Any = None,
-    groups: Any = None,
+    fold_ids: AnyArray = None,
+    groups: AnyArray = None,
     refit: str | None = None,
     details: bool = True,
     **options: Unpack[FitOptions],
@@ -181,7 +185,7 @@ def cross_validate(
     return dataclasses.replace(result, model=model)
 
 
-def _padded(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]:
+def _padded(task: Task, plan: FoldPlan, details: bool) -> Results:
     """The result's arrays, computed on padded data and cut back to the task's shape."""
     rows, columns = task.shape
     padded = pad_task(task, batch=True) if eager(plan) else task
@@ -194,7 +198,7 @@ def _padded(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]:
     return fields
 
 
-def _from_python(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]:
+def _from_python(task: Task, plan: FoldPlan, details: bool) -> Results:
     ids = _fold_ids(dataclasses.replace(task, features=None), plan)
     repeats = []
     for own in np.asarray(ids):
@@ -215,13 +219,13 @@ def _fold_ids(task: Task, plan: FoldPlan) -> Array:
 
 
 @stage(static=("details",))
-def _cross_validate(task: Task, plan: FoldPlan, details: bool) -> dict[str, Any]:
+def _cross_validate(task: Task, plan: FoldPlan, details: bool) -> Results:
     task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)
     task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid())
     starts = fold_fits.for_each_fold(task, plan.folds, shared_start(task))
 
-    def one_repeat(repeat: Array) -> tuple[dict[str, Any], Array]:
+    def one_repeat(repeat: Array) -> tuple[Results, Array]:
         ids = splitter.fold_ids(task.key, repeat, repeat)
         results, _ = fold_fits.fit_folds(task, ids, plan.folds, starts, details)
         return {name: leaf for name, leaf in results.items() if details or name != "logits"}, ids

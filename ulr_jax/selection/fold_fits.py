@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +33,9 @@ from ulr_jax.solvers.problem import Solution, Start
 from ulr_jax.tracing import AnyArray, map_in_blocks, namespace, on_cpu
 
 _FOLD_AXIS = "ulr_jax.folds"
+
+Results = dict[str, Array]
+"""Arrays of `CrossValidation`, by the names of its fields."""
 
 
 def fold_blocks(task: Task, folds: int) -> tuple[int, int]:
@@ -74,7 +76,7 @@ def for_each_fold(task: Task, folds: int, start: Start | None) -> Start | None:
 
 def fit_folds(
     task: Task, ids: Array, folds: int, starts: Start | None, keep_coef: bool
-) -> tuple[dict[str, Any], Start | None]:
+) -> tuple[Results, Start | None]:
     """Fits and scores each fold at each of the task's penalties.
 
     Returns:
@@ -83,13 +85,13 @@ def fit_folds(
     """
     counts, together = row_counts(task), not has_errors(task)
 
-    def fit_fold(fold: Array, start: Start | None) -> tuple[Any, Start | None]:
+    def fit_fold(fold: Array, start: Start | None) -> tuple[tuple[Results, Array], Start | None]:
         held = ids == fold
         own_counts = jnp.where(held, 0, counts)
         own = correct(task, own_counts)[0]
         training = training_set(own, own_counts)
 
-        def keep(solution: Solution) -> tuple[dict[str, Array], Array]:
+        def keep(solution: Solution) -> tuple[Results, Array]:
             logits = fitted_logits(own, training, solution.params)
             # Each row is held out once, so the folds' predictions fit in one array.
             logits = jnp.where(jnp.broadcast_to(held, logits.shape), logits, 0)
@@ -98,7 +100,9 @@ def fit_folds(
 
         return along_penalties(own, training, start, keep, in_batch=together)
 
-    def fit_block(logits: Array, inputs: tuple[Array, Start | None]) -> tuple[Array, Any]:
+    def fit_block(
+        logits: Array, inputs: tuple[Array, Start | None]
+    ) -> tuple[Array, tuple[Results, Start | None]]:
         if together:
             fit_all = jax.vmap(fit_fold, out_axes=((0, None), 0), axis_name=_FOLD_AXIS)
             (kept, pooled), starts = fit_all(*inputs)
@@ -111,7 +115,9 @@ def fit_folds(
     logits = jnp.zeros((task.l1.size * task.l2.size, *task.targets.shape), task.targets.dtype)
     numbers = jnp.arange(blocks * size).reshape(blocks, size)
 
-    def fit_blocks(numbers: Array, starts: Start | None) -> tuple[Array, Any]:
+    def fit_blocks(
+        numbers: Array, starts: Start | None
+    ) -> tuple[Array, tuple[Results, Start | None]]:
         pooled, outputs = lax.scan(fit_block, logits, (numbers, starts))
         return (pooled if task.mesh is None else lax.psum(pooled, AXIS)), outputs
 
@@ -127,13 +133,11 @@ def fit_folds(
     return results | _score(task, logits, ids, folds), starts
 
 
-def fit_folds_from_python(
-    task: Task, ids: np.ndarray, folds: int, keep_coef: bool
-) -> dict[str, Any]:
+def fit_folds_from_python(task: Task, ids: np.ndarray, folds: int, keep_coef: bool) -> Results:
     """The results of `fit_folds` for a concrete task with errors, from a single fit's stages."""
     penalties, counts = task.l1.size * task.l2.size, np.asarray(row_counts(task))
     logits = np.zeros((penalties, *task.targets.shape), task.targets.dtype)
-    kept: list[list[dict[str, Array]]] = [[] for _ in range(penalties)]
+    kept: list[list[Results]] = [[] for _ in range(penalties)]
     for fold in range(folds):
         held = ids == fold
         own = correct(task, np.where(held, 0, counts))[0]
@@ -149,13 +153,13 @@ def fit_folds_from_python(
     return results | _score(dataclasses.replace(task, features=None), logits, ids, folds)
 
 
-def _record(found: Estimates, keep_coef: bool) -> dict[str, Array]:
+def _record(found: Estimates, keep_coef: bool) -> Results:
     kept = {"status": found.status.max(), "steps": found.steps.max()}
     return kept | {"coef": found.coef, "intercept": found.intercept} if keep_coef else kept
 
 
 @stage(static=("folds",))
-def _score(task: Task, logits: AnyArray, ids: AnyArray, folds: int) -> dict[str, Array]:
+def _score(task: Task, logits: AnyArray, ids: AnyArray, folds: int) -> Results:
     """The folds' scores for out-of-fold `logits`, and those with their rows on axis 1."""
     # Scores compare with the labels as observed.
     accuracy, counts = task.spec.label_accuracy, row_counts(task)

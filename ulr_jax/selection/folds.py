@@ -1,7 +1,6 @@
 """Which fold holds out each row."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +31,12 @@ class FoldPlan:
 
 
 def plan_folds(
-    rows: int, folds: int | None, repeats: int | None, default_repeats: int, ids: Any, groups: Any
+    rows: int,
+    folds: int | None,
+    repeats: int | None,
+    default_repeats: int,
+    ids: AnyArray,
+    groups: object,
 ) -> FoldPlan:
     """Checks the caller's folding options. Counts left as None follow `ids`, if given."""
     groups = read_groups(groups, rows)

@@ -30,6 +30,7 @@ from ulr_jax.measurement.kinds import Gaussian
 from ulr_jax.measurement.point_estimates import POINT_METHODS
 from ulr_jax.programs import stage
 from ulr_jax.selection import fold_fits
+from ulr_jax.selection.fold_fits import Results
 from ulr_jax.selection.folds import FoldPlan, make_splitter, plan_folds
 from ulr_jax.selection.simulated_noise import (
     cell_multipliers,
@@ -196,14 +197,14 @@ def _prepare_plain(key: Array, X: Any, y: Any, options: dict[str, Any]) -> Prepa
     return prepared
 
 
-def _levels(w: Any) -> AnyArray:
+def _levels(w: object) -> AnyArray:
     w = shaped("w", w, [(), (None,)]).reshape(-1).astype(working_dtype())
     if is_concrete(w) and not np.all((w >= 0) & (w < np.inf)):
         raise ValueError(f"w must be finite and not negative, got {w}")
     return w
 
 
-def _unevenness(uneven: Any) -> AnyArray | None:
+def _unevenness(uneven: AnyArray) -> AnyArray | None:
     if uneven is None:
         return None
     uneven = shaped("uneven", uneven, [()]).astype(working_dtype())
@@ -239,13 +240,13 @@ def _plan_schedule(design: _Design, levels: int) -> _Schedule:
 @stage(static=("design",))
 def _sweep(
     task: Task, plan: FoldPlan, w: Array, first: Array, design: _Design, uneven: Array | None = None
-) -> dict[str, Any]:
+) -> Results:
     task, mesh = fold_fits.divide_mesh(task, plan.repeats)
     splitter = make_splitter(task, plan)
     task = dataclasses.replace(task, valid=task.valid & splitter.ids_are_valid() & (w >= 0).all())
     noisy, schedule = design.noisy, _plan_schedule(design, len(w))
 
-    def one_repeat(index: Array) -> tuple[dict[str, Any], Array]:
+    def one_repeat(index: Array) -> tuple[Results, Array]:
         repeat = first + index
         ids = splitter.fold_ids(task.key, repeat, index)
         estimates, key = jnp.zeros((1, *task.shape), w.dtype), _noise_key(task.key, repeat)
@@ -253,17 +254,19 @@ def _sweep(
         if noisy:
             estimates = standard_estimates(key, task.shape, design.samples, noisy)
 
-        def fit_features(perturbed: Task, starts: Start | None) -> tuple[Any, Any]:
+        def fit_features(perturbed: Task, starts: Start | None) -> tuple[Start | None, Results]:
             results, starts = fold_fits.fit_folds(
                 perturbed, ids, plan.folds, starts, design.details
             )
             del results["logits"]
             return starts, results
 
-        def one_entry(starts: Start | None, entry: tuple[Any, Any, Any]) -> tuple[Any, Any]:
+        def one_entry(
+            starts: Start | None, entry: tuple[AnyArray, ...]
+        ) -> tuple[Start | None, Results]:
             return fit_features(perturb(task, estimates[entry[0]], *entry[1:], multipliers), starts)
 
-        def corrected(name: str, w: Array) -> Any:
+        def corrected(name: str, w: Array) -> Results:
             average = estimates[noisy.index(name)]
             with_errors = with_error_bars(task, name, average, w, multipliers, design.samples)
             return fit_features(with_errors, None)[1]

@@ -1,7 +1,7 @@
 """The scores of a sweep, and the paired comparison of its methods."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,6 +11,9 @@ from ulr_jax.selection.metrics import METRICS
 from ulr_jax.selection.tables import axis_labels, html_table, long_frame, penalty_axes
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, as_array, namespace, pytree, static
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Estimate(NamedTuple):
@@ -90,10 +93,10 @@ class SweepResult:
             self.summary(), "Mean accuracy, and its paired difference with a 95% interval"
         )
 
-    def _axes(self) -> dict[str, Iterable[Any]]:
+    def _axes(self) -> dict[str, Iterable[object]]:
         return penalty_axes(self.l1, self.l2) | {"method": self.methods, "w": axis_labels(self.w)}
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """A pandas table with one row for each fit."""
         repeats, folds = self.status.shape[-2:]
         axes = self._axes() | {"repeat": range(repeats), "fold": range(folds)}
@@ -101,7 +104,7 @@ class SweepResult:
 
     def summary(
         self, metric: str = "accuracy", baseline: str | None = None, level: float = 0.95
-    ) -> Any:
+    ) -> "pd.DataFrame":
         """A pandas table of means and paired differences, with one row for each method and w.
 
         The baseline is by default `original`, or the first method of a sweep without it.

@@ -1,6 +1,6 @@
 """Minibatch training with any optax optimiser, for rows that come only once."""
 
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,10 +21,23 @@ from ulr_jax.solvers.problem import Problem, Solution
 from ulr_jax.status import Status
 from ulr_jax.streaming.block_tasks import block_task, prepare_from_block
 from ulr_jax.streaming.blocks import Source, check_block, read_blocks
-from ulr_jax.tracing import round_up
+from ulr_jax.tracing import AnyArray, round_up
+
+if TYPE_CHECKING:
+    import optax
 
 
-def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -> Model:
+class _State(NamedTuple):
+    params: AnyArray
+    average: AnyArray
+    memory: "optax.OptState"
+    steps: AnyArray
+    mean_value: AnyArray
+
+
+def fit_stream(
+    batches: Source, optimiser: "optax.GradientTransformation", **options: Unpack[FitOptions]
+) -> Model:
     """Takes one optimiser step for each batch, and returns an average of the later iterates.
 
     The first batch settles the labels and the centring and scaling under which the optimiser
@@ -40,7 +53,7 @@ def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -
     allowed = {"l1", "l2", "penalty_factor", "classes", "num_classes", "intercept"}
     if unknown := sorted(set(options) - allowed):
         raise ValueError(f"fit_stream takes the options {sorted(allowed)}, got {unknown}")
-    state: Any = None
+    state: _State | None = None
     prepared, rows, size = None, 0, 1
     for block in read_blocks(batches):
         check_block(block, rows)
@@ -51,7 +64,7 @@ def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -
         if state is None:
             stack = task.targets.shape[:-1]
             params = np.zeros((*stack, task.shape[1] + 1), task.targets.dtype)
-            state = (params, params, optimiser.init(params), np.int32(0), params.sum())
+            state = _State(params, params, optimiser.init(params), np.int32(0), params.sum())
         state = _step(optimiser, task, state)
     if prepared is None or state is None:
         raise ValueError("the source has no rows")
@@ -67,7 +80,7 @@ def fit_stream(batches: Source, optimiser: Any, **options: Unpack[FitOptions]) -
 
 
 @stage(static=("optimiser",))
-def _step(optimiser: Any, task: Task, state: tuple[Any, ...]) -> tuple[Any, ...]:
+def _step(optimiser: "optax.GradientTransformation", task: Task, state: _State) -> _State:
     params, average, memory, steps, mean_value = state
     problem: Problem = penalised_problem(task, training_set(task), task.l1, task.l2)[0]
     value, gradient = problem.value_and_grad(params)
@@ -76,4 +89,4 @@ def _step(optimiser: Any, task: Task, state: tuple[Any, ...]) -> tuple[Any, ...]
     # Polynomial-decay averaging forgets the start without knowing the stream's length.
     share: Array = 4 / (steps.astype(params.dtype) + 4)
     average += share * (params - average)
-    return params, average, memory, steps + 1, mean_value + share * (value - mean_value)
+    return _State(params, average, memory, steps + 1, mean_value + share * (value - mean_value))

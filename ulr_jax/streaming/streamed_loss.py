@@ -41,7 +41,7 @@ class StreamedLoss(Objective):
     total: Array
     tasks: Callable[[], Iterator[Task]] = static()
 
-    def ask(self, name: str, *arguments: Any, combine: Any = np.add) -> Any:
+    def ask(self, name: str, *arguments: Any, combine: np.ufunc = np.add) -> Any:
         answer = None
         with jax.disable_jit(False):
             for task in self.tasks():
