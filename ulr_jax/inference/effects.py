@@ -16,6 +16,7 @@ from ulr_jax.fitting import match_columns, predict_proba, shaped, with_centred
 from ulr_jax.inference.display import Columns, Tabular, labelled
 from ulr_jax.inference.distributions import critical_value, exp, module_for, product
 from ulr_jax.inference.table import Summary
+from ulr_jax.programs import eager
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, inner, is_concrete, map_in_blocks, pytree, static
 
@@ -155,6 +156,8 @@ def risk_curve(
     """
     risk, block = _average_risk(table, X, weights, offset)
     column, values = column_of(table, feature), shaped("values", values, [(None,)])
+    if not len(values) or (is_concrete(values) and not np.isfinite(values).all()):
+        raise ValueError(f"values must be one or more finite numbers, got {values}")
     xp, count = module_for(values), len(table.names)
     held = np.tile(_siblings(table)[column], (len(values), 1))
     settings = xp.where((np.arange(count) == column)[None], values[:, None], 0)
@@ -206,7 +209,7 @@ def _average_risk(table: Summary, X: Any, weights: Any, offset: Any) -> tuple[Ri
         fixed = with_centred(model, jnp.where(held, 0, coef), centred)
         return inner(shares, predict_proba(fixed, X, offset=offset))
 
-    return risk, _BLOCK_CELLS // rows
+    return risk, max(1, _BLOCK_CELLS // rows)
 
 
 def _siblings(table: Summary) -> np.ndarray:
@@ -236,8 +239,12 @@ def _scenarios(
     def one(setting: tuple[Array, Array]) -> tuple[Array, Array]:
         return _linearised(table, lambda coef, centred: risk(coef, centred, *setting))
 
-    results = map_in_blocks(one, (held, distances), block)
-    return jax.tree.map(module_for(table, results).asarray, results)
+    if not eager():
+        return map_in_blocks(one, (held, distances), block)
+    # A loop of JAX's own would be compiled anew at every call.
+    blocks = [slice(at, at + block) for at in range(0, len(held), block)]
+    results = [jax.vmap(one)((held[part], distances[part])) for part in blocks]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
 def _length(rows: AnyArray) -> AnyArray:

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from ulr_jax.tracing import inner, matmul, select
 
-FURTHEST = 100.0
+FURTHEST = 1000.0
 """An interval whose end is not within this many standard errors is open on that side."""
 _MOST_STEPS = 400
 

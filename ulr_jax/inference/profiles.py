@@ -49,10 +49,10 @@ def shape_of_likelihood(measured: Measured, rows: Estimate) -> tuple[AnyArray, A
     xp, surface = module_for(measured, rows), measured.surface
     expected = (REACH * _steps(measured, rows)[1]) ** 2 / 2
     bend = abs(xp.sqrt(xp.maximum(surface.rises, 0) / expected[..., None]) - 1).max(axis=-1)
-    noise = np.finfo(expected.dtype).eps * surface.loss[..., None] / expected
+    noise = np.finfo(expected.dtype).eps * surface.loss[..., None] / expected / 2
     testable = ~xp.isnan(rows.p_value)
     bent = ~(bend <= _TOLERATED_BEND + noise).reshape(testable.shape) & testable
-    return bent, ((noise < 0.02) | (bend > noise)).reshape(testable.shape) & testable
+    return bent, ((noise < 0.01) | (bend > noise)).reshape(testable.shape) & testable
 
 
 class _Batch(NamedTuple):
