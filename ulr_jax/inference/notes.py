@@ -86,9 +86,10 @@ def _intervals(table: Any) -> Iterator[str]:
             f" p-values{cause if chosen else ''}."
         )
     if names := _features(table, np.asarray(table.bent) & ~np.asarray(table.profiled)):
+        remedy = "bootstrap" if profiled else 'intervals="profile", or else bootstrap'
         yield (
             f"The likelihood is far from quadratic in {names}, so Wald's intervals and p-values may"
-            ' mislead. Use intervals="profile", or bootstrap.'
+            f" mislead. Use {remedy}."
         )
 
 
