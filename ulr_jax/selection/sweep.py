@@ -262,7 +262,7 @@ def _sweep(
             return starts, results
 
         def one_entry(
-            starts: Start | None, entry: tuple[AnyArray, ...]
+            starts: Start | None, entry: tuple[AnyArray, AnyArray, AnyArray]
         ) -> tuple[Start | None, Results]:
             return fit_features(perturb(task, estimates[entry[0]], *entry[1:], multipliers), starts)
 
