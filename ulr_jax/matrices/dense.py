@@ -5,6 +5,8 @@ from jax import Array, lax
 
 from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree, repeat_along
 
+_FEW_COLUMNS = 16
+
 
 @pytree
 class DenseMatrix:
@@ -31,7 +33,7 @@ class DenseMatrix:
         return lax.dot_general(vector, self.values, contract, precision=lax.Precision.HIGHEST)
 
     def transpose_dot(self, vector: Array) -> Array:
-        if self.transposed is not None and self.shape[1] < 16:
+        if self.transposed is not None and self.shape[1] < _FEW_COLUMNS:
             return matmul(self.transposed, vector)
         return matmul(vector, self.values)
 
@@ -40,8 +42,13 @@ class DenseMatrix:
 
     def gram(self, weights: Array) -> Array:
         rows, columns = self.shape
+        if self.transposed is not None and columns < _FEW_COLUMNS:
+            # Under `vmap`, this is one product for all the members' Hessians.
+            augmented = _augmented(self.values)
+            pairs = lax.optimization_barrier(augmented[:, None] * augmented[None, :])
+            return matmul(pairs, weights)
         block = gram_block(columns)
-        if rows <= block:
+        if rows <= max(block, min(4096, 2**16 // (columns + 1))):
             return _gram(self.values, weights)
         blocks = -(-rows // block)
         size = -(-rows // blocks)
@@ -63,6 +70,11 @@ def gram_block(columns: int) -> int:
     return max(1024, (2**13 if on_cpu() else 2**24) // (columns + 1))
 
 
+def _augmented(values: Array) -> Array:
+    """[X, 1]ᵀ."""
+    return jnp.pad(values.T, ((0, 1), (0, 0)), constant_values=1)
+
+
 def _gram(values: Array, weights: Array) -> Array:
-    augmented = jnp.pad(values.T, ((0, 1), (0, 0)), constant_values=1)
+    augmented = _augmented(values)
     return matmul(augmented * repeat_along(weights, len(augmented)), augmented.T)

@@ -1,77 +1,48 @@
-"""The loop that all Newton-type solvers share: line search, stopping and the verdict.
+"""The loop that all Newton-type solvers share.
 
-An outer round computes exact curvature if it is due, takes steps for as long as they make good
-progress, and then judges the result. A solver supplies the steps, as a `Stepper`.
+Each round computes the exact curvature if it is due, takes steps for as long as they make good
+progress, and then asks for a verdict. A `Stepper` proposes the steps, `line_search` accepts or
+shortens them, and `verdict` says how the fit ends.
 """
 
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ulr_jax.solvers import verdict
+from ulr_jax.solvers.line_search import Line, Trial, shorten, try_step
 from ulr_jax.solvers.problem import RUNNING, Limits, Problem, Solution, Start
-from ulr_jax.solvers.stragglers import while_each
+from ulr_jax.solvers.stepper import Stepper
+from ulr_jax.solvers.stragglers import least_batch, while_each
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, pytree, select, static, when
+from ulr_jax.tracing import AnyArray, on_cpu, pytree, select, static
 
-_SUFFICIENT_DECREASE = 1e-4
 _GOOD_CONTRACTION = 0.15
-_SHORTEST_STEP = 1e-20
-# A step of Newton's method moves some margin by one or more if the data are separated.
-_SETTLED_MOTION = 0.1
-
-
-class Stepper(Protocol):
-    """Proposes steps. `memory` is curvature kept between them, or None."""
-
-    @property
-    def patience(self) -> int:
-        """How many slow steps are worth one `refresh`."""
-        ...
-
-    def blank(self, params: Array) -> Any:
-        """Memory of the right shape."""
-        ...
-
-    def refresh(self, problem: Problem, params: Array) -> tuple[Any, Array]:
-        """Exact memory at `params`, and whether it has full rank."""
-        ...
-
-    def update(self, problem: Problem, memory: Any, step: Array, gradient_change: Array) -> Any:
-        """Memory that has learned from a step; unchanged if the step is zero."""
-        ...
-
-    def propose(
-        self, problem: Problem, memory: Any, params: Array, gradient: Array, goal: Array
-    ) -> Array:
-        """The step to the model's minimum. Zero will do if its decrement is under `goal`."""
-        ...
+"""A step is slow unless it shrinks the decrement by this factor."""
 
 
 class _State(NamedTuple):
-    params: Array
-    value: Array
-    gradient: Array
-    direction: Array
-    length: Array  # Zero asks for an evaluation at `params` itself.
-    decrement: Array
-    small: Array  # The decrement and the gradient are within the tolerance.
-    debt: Array  # Slow steps since the last refresh.
-    fresh: Array  # `memory` is exact at `params`.
-    must_step: Array
-    warm: Array
-    full_rank: Array
+    line: Line
+    memory: Any
+    exact: Array  # `memory` is the exact curvature at the line's point.
+    full_rank: Array  # The last exact curvature determined every free parameter.
+    slow_steps: Array  # In this round. Between rounds, more than none asks for a refresh.
+    small: Array  # The decrement is within the tolerance.
+    steep: Array  # The gradient is not.
+    must_step: Array  # The verdict did not trust a small decrement.
+    warm: Array  # The fit began at another's solution.
     steps: Array
     status: Array
-    memory: Any
 
 
 @pytree
 class _Setting:
     problem: Problem
     limits: Limits
-    unbounded: AnyArray
+    may_diverge: AnyArray
     stepper: Stepper = static()
     in_batch: bool = static()
 
@@ -91,6 +62,7 @@ def descend(
     valid: AnyArray = True,
     exact_memory: bool = False,
     in_batch: bool = False,
+    rough: bool = False,
 ) -> Solution:
     """Minimises `problem` from `start`, or from `initial` if that start does not lead to success.
 
@@ -99,198 +71,165 @@ def descend(
         stepper: The algorithm.
         initial: A starting point that owes nothing to other problems.
         limits: When to stop.
-        start: A neighbour's solution, to save time.
+        start: A similar problem's solution, to save time.
         valid: False ends at once with `INVALID_INPUT`.
         exact_memory: Whether to end with exact curvature, for other problems to start from.
-        in_batch: Suits one of many vmapped fits, whose optimum matters but not its value. Over
-            short steps the value is estimated from gradients, which halves their cost.
+        in_batch: Suits one of many vmapped fits, whose optimum matters but not its value.
+        rough: The result is only a start for other fits, so the test for separation is not
+            compiled, and `CONVERGED` means no more than a small decrement.
     """
+    no, zero, zeros = jnp.asarray(False), jnp.zeros((), initial.dtype), jnp.zeros_like(initial)
     memory = stepper.blank(initial)
     keeps_memory = memory is not None
-    no, zero = jnp.asarray(False), jnp.zeros((), initial.dtype)
-    params, warm, stale = initial, no, ~no
-    # Along a flat direction a borrowed start would never be forgotten.
-    needs_rank, unbounded = no, problem.may_diverge
+    params, warm, stale, needs_rank = initial, no, ~no, no
+    may_diverge = no if rough else problem.may_diverge
     if start is not None:
         warm = jnp.asarray(start.usable)
-        if start.borrowed:
+        if start.saw_held_out:
+            # Along a flat direction, the fit would keep what the held-out rows taught its start.
             weak = problem.l2 < 0.01 * jnp.finfo(initial.dtype).eps ** 0.5
             needs_rank = jnp.any((problem.free & weak)[..., :-1])
             warm &= keeps_memory | ~needs_rank
         params = jnp.where(warm, jnp.where(problem.free, start.params, 0), initial)
-        unbounded &= ~(warm & start.bounded)
+        may_diverge &= ~(warm & start.bounded)
         if start.memory is not None:
             memory, stale = start.memory, ~warm
-
-    setting = _Setting(problem, limits, unbounded, stepper, in_batch)
-
-    def loop(unfinished: Any, advance: Any, state: _State, together_first: bool = True) -> _State:
-        if in_batch:
-            return while_each(unfinished, advance, setting, state, together_first=together_first)
-        return lax.while_loop(partial(unfinished, setting), partial(advance, setting), state)
+    setting = _Setting(problem, limits, may_diverge, stepper, in_batch)
 
     def one_round(state: _State) -> _State:
         if keeps_memory:
-            state = loop(_stale, _refresh, state, together_first=False)._replace(length=zero)
-        state = loop(_stepping, _step, state._replace(debt=jnp.int32(0)))
-        needs_fresh = unbounded | (needs_rank & state.warm) | exact_memory
-        state = _judge(problem, limits, unbounded, needs_fresh, state)
-        if start is None:
-            return state
-        failed = (state.status != RUNNING) & (state.status != Status.CONVERGED)
-        failed |= (state.status == Status.CONVERGED) & needs_rank & ~state.full_rank
-        cold = state._replace(
-            params=initial, length=zero, warm=no, steps=jnp.int32(0), status=jnp.int32(RUNNING)
-        )
-        return select(state.warm & failed, cold, state)
+            state = _loop(_stale, _refresh, setting, state, together_first=False)
+            state = state._replace(line=state.line._replace(length=zero))
+        state = _loop(_stepping, _step, setting, state._replace(slow_steps=jnp.int32(0)))
+        state = _judge(setting, state, may_diverge | (needs_rank & state.warm) | exact_memory, rough)
+        return state if start is None else _restart_if_failed(state, initial, needs_rank)
 
     state = _State(
-        params=params,
-        value=zero + jnp.nan,
-        gradient=jnp.zeros_like(initial),
-        direction=jnp.zeros_like(initial),
-        length=zero,
-        decrement=zero,
+        line=Line(params, zero + jnp.nan, zeros, zeros, zero, zero),
+        memory=memory,
+        exact=jnp.asarray(not keeps_memory),
+        full_rank=no,
+        slow_steps=stale.astype(jnp.int32),
         small=no,
-        debt=stale.astype(jnp.int32),
-        fresh=jnp.asarray(not keeps_memory),
+        steep=no,
         must_step=no,
         warm=warm,
-        full_rank=no,
         steps=jnp.int32(0),
         status=jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32),
-        memory=memory,
     )
     state = lax.while_loop(lambda state: state.status == RUNNING, one_round, state)
     # The last step is too small to need checking, and it costs nothing more.
-    converged = state.status == Status.CONVERGED
-    params = jnp.where(converged, state.params + state.direction, state.params)
-    return Solution(params, state.value, state.status, state.steps, state.memory, state.full_rank)
+    line, converged = state.line, state.status == Status.CONVERGED
+    params = jnp.where(converged, line.params + line.direction, line.params)
+    return Solution(params, line.value, state.status, state.steps, state.memory, state.full_rank)
+
+
+def _loop(
+    unfinished: Any, advance: Any, setting: _Setting, state: _State, together_first: bool = True
+) -> _State:
+    if setting.in_batch:
+        rows = max(max(jnp.shape(leaf), default=1) for leaf in jax.tree.leaves(setting.problem))
+        if least := least_batch(rows * state.line.params.size):
+            return while_each(unfinished, advance, setting, state, least, together_first)
+    return lax.while_loop(partial(unfinished, setting), partial(advance, setting), state)
 
 
 def _stale(setting: _Setting, state: _State) -> Array:
-    return (state.status == RUNNING) & (state.debt > 0)
+    return (state.status == RUNNING) & (state.slow_steps > 0)
 
 
 def _refresh(setting: _Setting, state: _State) -> _State:
     # The barrier keeps the compiler from hoisting the work out of its loop.
     state = lax.optimization_barrier(state)
-    memory, full_rank = setting.stepper.refresh(setting.problem, state.params)
-    fresh = jnp.asarray(True)
-    return state._replace(memory=memory, full_rank=full_rank, fresh=fresh, debt=jnp.int32(0))
+    memory, full_rank = setting.stepper.refresh(setting.problem, state.line.params)
+    exact, none = jnp.asarray(True), jnp.int32(0)
+    return state._replace(memory=memory, full_rank=full_rank, exact=exact, slow_steps=none)
 
 
 def _stepping(setting: _Setting, state: _State) -> Array:
     # A line search along an exact direction runs to its end: a refresh would only repeat it.
-    searching = state.fresh & (state.length != 1)
-    patient = (state.debt < setting.patience) | searching
+    searching = state.exact & (state.line.length != 1)
+    patient = (state.slow_steps < setting.patience) | searching
     going = (~state.small | state.must_step) & patient & (state.steps < setting.limits.max_steps)
-    return (state.status == RUNNING) & ((state.length == 0) | going)
+    return (state.status == RUNNING) & ((state.line.length == 0) | going)
 
 
 def _step(setting: _Setting, state: _State) -> _State:
     """Evaluates one trial point; then either moves there and plans on, or shortens the step."""
-    problem, stepper, active = setting.problem, setting.stepper, _stepping(setting, state)
-    eps = jnp.finfo(state.params.dtype).eps
-    first = state.length == 0
-    trial = jnp.where(first, state.params, state.params + state.length * state.direction)
-    value, gradient = problem.value_and_grad(trial)
-    step = trial - state.params
-    by_gradients = problem.slope(state.params, (state.gradient + gradient) / 2, step)
-    if setting.in_batch and state.memory is not None:
-        short = ~first & ~state.fresh & (state.decrement < 0.01 * state.value)
-        _, value = when(
-            active & ~short,
-            lambda carry: (carry[0], problem.value_and_grad(carry[0])[0]),
-            (trial, state.value + by_gradients),
-        )
-    magnitude = problem.loss.magnitude(value)
+    problem, line, active = setting.problem, state.line, _stepping(setting, state)
+    in_place, needs_value = line.length == 0, None
+    # Skipping the value takes a loop, which an accelerator enters more slowly than it adds up.
+    if setting.in_batch and state.memory is not None and on_cpu():
+        needs_value = active & (in_place | state.exact | ~(line.decrement < 0.01 * line.value))
+    trial = try_step(problem, line, needs_value)
+    moved = trial.accepted & ~in_place
+    step, change = (jnp.where(moved, x, 0) for x in (trial.step, trial.gradient - line.gradient))
+    memory = setting.stepper.update(problem, state.memory, step, change)
+    state = state._replace(memory=None, steps=state.steps + ~in_place)
+    accepted = _plan_next(setting, state, trial, memory, active)
+    state = select(trial.accepted, accepted, _backtrack(setting, state, trial))
+    return state._replace(memory=memory)
 
-    # Near the optimum, values differ by less than their rounding, but gradients still tell.
-    wanted = -_SUFFICIENT_DECREASE * state.length * state.decrement
-    change = value - state.value
-    lower = (change < wanted) | ((change <= 100 * eps * jnp.abs(value)) & (by_gradients < wanted))
-    violation = jnp.square(problem.violation(trial, gradient))
-    least_decrement = jnp.max(violation / (problem.curvature_bound + problem.l2))
-    finite = jnp.isfinite(value) & jnp.isfinite(gradient.sum())
-    accept = finite & (first | lower)
 
-    moved = accept & ~first
-    memory = stepper.update(
-        problem,
-        state.memory,
-        jnp.where(moved, step, 0),
-        jnp.where(moved, gradient - state.gradient, 0),
-    )
+def _plan_next(setting: _Setting, state: _State, to: Trial, memory: Any, active: Array) -> _State:
+    """The state at an accepted point, with the next direction from there."""
+    problem, moved = setting.problem, state.line.length != 0
+    magnitude = problem.loss.magnitude(to.value)
     goal = setting.limits.tol**2 * magnitude
-    needed = jnp.where(accept & active, goal, jnp.inf)
-    direction = stepper.propose(problem, memory, trial, gradient, needed)
-    decrement = -problem.slope(trial, gradient, direction)
-    slow = moved & ~(decrement < _GOOD_CONTRACTION * state.decrement)
-    slow |= moved & (decrement <= goal) & (least_decrement > goal)
+    needed = jnp.where(to.accepted & active, goal, jnp.inf)
+    direction = setting.stepper.propose(problem, memory, to.params, to.gradient, needed)
+    decrement = -problem.slope(to.params, to.gradient, direction)
+    steep = verdict.steep(problem, to.params, to.gradient, goal)
+    exact = state.exact & (~moved | (memory is None))
+
+    slow = ~(decrement < _GOOD_CONTRACTION * state.line.decrement) | ((decrement <= goal) & steep)
     # A slow crawl at a tiny decrement is how separation looks: have it judged at once.
-    urgent = (slow & setting.unbounded & (decrement < 1e-3 * magnitude)) | ~(decrement >= -goal)
-    accepted = state._replace(
-        params=trial,
-        value=value,
-        gradient=gradient,
-        direction=direction,
-        length=jnp.ones_like(state.length),
-        decrement=decrement,
-        small=(jnp.abs(decrement) <= goal) & (least_decrement <= goal),
-        debt=state.debt + jnp.where(urgent & moved, setting.patience, slow),
-        fresh=state.fresh & (first | (state.memory is None)),
-        must_step=state.must_step & first,
-        memory=None,
-    )
-
-    parabola = state.length * state.decrement / (2 * (change + state.length * state.decrement))
-    length = state.length * jnp.where(parabola > 0.1, jnp.minimum(parabola, 0.5), 0.1)
-    stuck = state.fresh & (~(length > _SHORTEST_STEP) | jnp.all(step == 0))
-    stalled = jnp.where(state.small, Status.CONVERGED, Status.STALLED)
-    rejected = state._replace(
-        length=length,
-        debt=state.debt + (setting.patience + 2) // 3,
-        status=jnp.where(first, Status.INVALID_INPUT, jnp.where(stuck, stalled, RUNNING)).astype(
-            jnp.int32
-        ),
-        memory=None,
-    )
-    return select(accept, accepted, rejected)._replace(steps=state.steps + ~first, memory=memory)
-
-
-def _judge(
-    problem: Problem, limits: Limits, unbounded: AnyArray, needs_fresh: AnyArray, state: _State
-) -> _State:
-    """Gives the status after a round of steps, or prepares another round."""
-
-    def examine(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        params = carry[0]
-        open_ended = problem.unpenalised
-        probe = problem.loss.probe(
-            jnp.where(open_ended, params, 0), jnp.where(open_ended, state.direction, 0)
-        )
-        if probe is None:
-            return carry
-        flat = state.decrement <= jnp.finfo(params.dtype).eps ** 0.7 * state.value
-        moving = probe.motion > _SETTLED_MOTION
-        runs_off = flat & moving & (probe.harm <= 1e-3 * probe.gain)
-        # A column whose rows are all fitted beyond rounding has no gradient left to show it.
-        moments = problem.loss.curvature_moments(params)
-        spent = (open_ended & (params != 0))[..., :-1] & (moments.second < 1e-20 * moments.total)
-        return params, (probe.misfit < 0) | runs_off | (flat & spent.any()), moving
-
-    running = state.status == RUNNING
-    no = jnp.asarray(False)
-    _, separated, moving = when(running & unbounded, examine, (state.params, no, no))
-    converged = state.small & ~moving & (state.fresh | ~needs_fresh)
-    verdict = jnp.where(state.steps >= limits.max_steps, Status.MAX_STEPS, RUNNING)
-    # Confirming a result with exact curvature takes no further step.
-    verdict = jnp.where(state.small & ~state.fresh, RUNNING, verdict)
-    verdict = jnp.where(converged, Status.CONVERGED, verdict)
-    verdict = jnp.where(separated, Status.SEPARATED, verdict)
+    urgent = (slow & setting.may_diverge & (decrement < 1e-3 * magnitude)) | ~(decrement >= -goal)
     return state._replace(
-        status=jnp.where(running, verdict, state.status).astype(jnp.int32),
-        must_step=state.small & state.fresh,
-        debt=jnp.int32(1),
+        line=Line(to.params, to.value, to.gradient, direction, decrement, jnp.ones_like(decrement)),
+        exact=exact,
+        slow_steps=state.slow_steps + jnp.where(urgent & moved, setting.patience, slow & moved),
+        small=(jnp.abs(decrement) <= goal) & (~steep | (exact & state.full_rank)),
+        steep=steep,
+        must_step=state.must_step & ~moved,
     )
+
+
+def _backtrack(setting: _Setting, state: _State, rejected: Trial) -> _State:
+    """The state after a rejected point. Three rejections end a round of inexact curvature."""
+    line, exhausted = shorten(state.line, rejected)
+    ending = jnp.where(state.small & ~state.steep, Status.CONVERGED, Status.STALLED)
+    status = jnp.where(state.exact & exhausted, ending, RUNNING)
+    status = jnp.where(state.line.length == 0, Status.INVALID_INPUT, status).astype(jnp.int32)
+    slow_steps = state.slow_steps + (setting.patience + 2) // 3
+    return state._replace(line=line, slow_steps=slow_steps, status=status)
+
+
+def _judge(setting: _Setting, state: _State, needs_exact: AnyArray, rough: bool) -> _State:
+    """Gives the status after a round of steps, or prepares another round."""
+    running, no = state.status == RUNNING, jnp.asarray(False)
+    evidence = verdict.Evidence(no, no)
+    if not rough:
+        doubtful = running & state.small & state.steep
+        evidence = verdict.examine(
+            setting.problem, state.line, running & setting.may_diverge, doubtful
+        )
+    out_of_steps = state.steps >= setting.limits.max_steps
+    status = verdict.status_of(evidence, state.small, state.exact | ~needs_exact, out_of_steps)
+    return state._replace(
+        status=jnp.where(running, status, state.status),
+        must_step=state.small & state.exact,
+        slow_steps=jnp.int32(1),
+    )
+
+
+def _restart_if_failed(state: _State, initial: Array, needs_rank: Array) -> _State:
+    """Only a fit from `initial` may fail, so that a start never changes a result."""
+    succeeded = (state.status == Status.CONVERGED) & (state.full_rank | ~needs_rank)
+    cold = state._replace(
+        line=state.line._replace(params=initial, length=jnp.zeros_like(state.line.length)),
+        warm=jnp.asarray(False),
+        steps=jnp.int32(0),
+        status=jnp.int32(RUNNING),
+    )
+    return select(state.warm & (state.status != RUNNING) & ~succeeded, cold, state)

@@ -99,14 +99,14 @@ class Start:
         memory: The curvature to begin with, or None to compute it.
         usable: False if the neighbour failed.
         bounded: Whether the neighbour proves that a finite optimum exists.
-        borrowed: Whether the neighbour saw rows that this problem must not learn from.
+        saw_held_out: Whether the neighbour saw rows that this problem must not learn from.
     """
 
     params: Array
     memory: Any
     usable: AnyArray
     bounded: AnyArray = False
-    borrowed: bool = static(False)
+    saw_held_out: bool = static(False)
 
 
 def default_tolerance(dtype: Any) -> float:

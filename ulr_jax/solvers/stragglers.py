@@ -19,13 +19,24 @@ State = TypeVar("State")
 _LEAST_BATCH = 16
 
 
+def least_batch(work: int) -> int | None:
+    """The smallest batch from which it pays to gather, if a member's step takes `work` products.
+
+    Gathering doubles the time to compile a batch, and adds kernels to each step. None says that
+    the members are too small for it ever to pay.
+    """
+    if on_cpu():
+        return _LEAST_BATCH if work >= 2**15 else None
+    return max(_LEAST_BATCH, 2**28 // work)
+
+
 def while_each(
     unfinished: Callable[[Any, State], Array],
     advance: Callable[[Any, State], State],
     inputs: Any,
     state: State,
-    *,
-    together_first: bool = True,
+    least: int,
+    together_first: bool,
 ) -> State:
     """`state = advance(inputs, state)` while `unfinished(inputs, state)`.
 
@@ -34,6 +45,7 @@ def while_each(
         advance: The loop's body.
         inputs: A pytree of arrays.
         state: A pytree of arrays.
+        least: A smaller batch than this runs as `vmap` would run it.
         together_first: Whether the whole batch steps together while many members are unfinished.
             That shares their products, at the price of compiling `advance` twice.
     """
@@ -44,7 +56,7 @@ def while_each(
     def run_batch(mapped: Any, inputs: Any, state: State) -> State:
         axes = (_axes(mapped), 0)
         size = len(jax.tree.leaves(state)[0])
-        if size < _LEAST_BATCH:
+        if size < least:
             return jax.vmap(loop, axes)(inputs, state)
         few = size // (8 if on_cpu() else 16) if together_first else -(-size // 8)
 
