@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.matrices.scaling import median, spread_fractions
 from ulr_jax.programs import stage
 from ulr_jax.tracing import AnyArray, working_dtype
 
 _MAX_INDEX = 2**31 - 2**27  # Positions are int32, with room for padding.
+_SAMPLE_ROWS = 15
 
 Compressed = tuple[AnyArray, AnyArray, AnyArray | None]
 """Pointers, indices and values; no values means that all are one."""
@@ -133,15 +135,15 @@ def _check_finite(matrix: Any, values: np.ndarray) -> None:
 def _centre_before_narrowing(matrix: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Takes the offset out of columns without zeros, such as dates."""
     rows, columns = matrix.shape
-    sample = np.zeros((3, columns), values.dtype)
-    for dense, row in zip(sample, (0, rows // 2, rows - 1), strict=True):
-        own = slice(*matrix.indptr[row : row + 2])
-        dense[matrix.indices[own]] = values[own]
-    if not sample.all(axis=0).any():
+    sampled = matrix[(spread_fractions(_SAMPLE_ROWS) * rows).astype(np.intp)]
+    full = np.flatnonzero(np.bincount(sampled.indices, minlength=columns) == _SAMPLE_ROWS)
+    if not len(full):
         return values, np.zeros(columns)
-    low, middle, high = np.sort(sample, axis=0)
+    sample = sampled[:, full].toarray().astype(np.float64)
+    middle, far = np.zeros(columns), np.zeros(columns, bool)
     with np.errstate(all="ignore"):
-        far = np.isfinite(middle) & (np.abs(middle) > 16 * np.minimum(middle - low, high - middle))
+        middle[full] = median(np, sample, np.isfinite(sample))
+        far[full] = np.abs(middle[full]) > 16 * np.median(np.abs(sample - middle[full]), axis=0)
     if not far.any():
         return values, np.zeros(columns)
     indices = matrix.indices[: len(values)]

@@ -11,6 +11,8 @@ from ulr_jax.matrices.host import aligned_empty, map_in_threads, thread_count
 from ulr_jax.tracing import AnyArray, host_or_device, is_concrete, namespace, working_dtype
 
 _SAMPLE_ROWS = 33
+_WIDER_SAMPLE_ROWS = 512
+_ENOUGH_DISTANCES = 7
 _CACHED_CELLS = 2**17
 
 
@@ -51,40 +53,70 @@ def choose_scaling(xp: Any, values: AnyArray, weights: AnyArray | None) -> Scali
     """A scaling for (m, d) `values`, from a few of its rows. Non-finite cells are passed over."""
     if xp is jnp:
         values, weights = lax.stop_gradient((values, weights))
-    if weights is None:
-        rows = (spread_fractions(_SAMPLE_ROWS) * len(values)).astype(np.intp)
-    else:
-        cumulative = xp.cumsum(weights)
-        rows = xp.searchsorted(
-            cumulative, spread_fractions(_SAMPLE_ROWS) * cumulative[-1], side="right"
-        )
-        rows = xp.minimum(rows, len(values) - 1)
-    sample = values[rows].astype(np.float64 if xp is np else working_dtype())
-    centre = _median(xp, sample, xp.isfinite(sample))
-    distances = abs(sample - centre[None, :])
-    distance = _median(xp, distances, distances > 0)
+    sample = values[_sample_rows(xp, len(values), weights, _SAMPLE_ROWS)]
+    high, low = _in_two_parts(xp, sample)
+    rough = median(xp, high, xp.isfinite(high))
+    offsets, fine = high - rough[None, :] + low, xp.zeros_like(rough)
+    if np.ndim(low):
+        fine = median(xp, offsets, xp.isfinite(offsets))
+    distances = abs(offsets - fine[None, :])
+    distance = median(xp, distances, distances > 0)
 
-    def farthest(columns: Any) -> AnyArray:
-        reach = abs(values[:, columns] - centre[None, columns])
-        counted = xp.isfinite(reach)
-        if weights is not None:
-            counted &= weights[:, None] > 0
-        return xp.where(counted, reach, 0).max(axis=0).astype(distance.dtype)
+    def look_further(cells: AnyArray, columns: Any, counts: AnyArray) -> tuple[AnyArray, AnyArray]:
+        high, low = _in_two_parts(xp, cells)
+        return _typical(xp, abs(high - rough[None, columns] + low - fine[None, columns]), counts)
 
-    # A column that varies in few rows shows no distance in the sample.
-    unseen = distance == 0
+    # A column that varies in few rows shows one distance, which may be wild, or none.
+    rare = (distances > 0).sum(axis=0) < 2
     if xp is jnp:
-        reach = lax.cond(unseen.any(), lambda: farthest(slice(None)), lambda: distance)
-        distance = jnp.where(unseen, reach, distance)
-    elif unseen.any():
-        distance[unseen] = farthest(unseen)
-    return Scaling(*split_centre(xp, centre), scale_for(xp, distance))
+        everywhere = functools.partial(look_further, values, slice(None), weights)
+        typical = lax.cond(rare.any(), lambda: everywhere()[0], lambda: distance)
+        return Scaling(rough, fine, scale_for(xp, jnp.where(rare, typical, distance)))
+    if rare.any() and len(values) > 2 * _WIDER_SAMPLE_ROWS:
+        rows = _sample_rows(xp, len(values), weights, _WIDER_SAMPLE_ROWS)
+        distance[rare], seen = look_further(values[rows][:, rare], rare, None)
+        rare[rare] = seen < _ENOUGH_DISTANCES
+    if rare.any():
+        distance[rare] = look_further(values[:, rare], rare, weights)[0]
+    return Scaling(*split_centre(xp, rough), scale_for(xp, distance))
 
 
-def _median(xp: Any, sample: AnyArray, counted: AnyArray) -> AnyArray:
+def _sample_rows(xp: Any, rows: int, weights: AnyArray | None, count: int) -> AnyArray:
+    if weights is None:
+        return (spread_fractions(count) * rows).astype(np.intp)
+    cumulative = xp.cumsum(weights if xp is np else weights.astype(working_dtype()))
+    places = spread_fractions(count).astype(float if xp is np else working_dtype()) * cumulative[-1]
+    return xp.minimum(xp.searchsorted(cumulative, places, side="right"), rows - 1)
+
+
+def _in_two_parts(xp: Any, values: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Floats that add up to `values`. On a device, one cannot hold a time stamp's digits."""
+    dtype = np.dtype(np.float64) if xp is np else working_dtype()
+    spare_bits = 8 * values.dtype.itemsize - (np.finfo(dtype).nmant + 1)
+    if xp is np or values.dtype.kind not in "iu" or spare_bits <= 0:
+        return values.astype(dtype), 0.0
+    low = values & (2**spare_bits - 1)
+    return (values - low).astype(dtype), low.astype(dtype)
+
+
+def median(xp: Any, sample: AnyArray, counted: AnyArray) -> AnyArray:
+    """Each column's lower median over its `counted` cells; 0 if it has none."""
     ordered = xp.sort(xp.where(counted, sample, np.inf), axis=0)
     middle = ordered[(counted.sum(axis=0) - 1) // 2, np.arange(sample.shape[1])]
     return xp.where(xp.isfinite(middle), middle, 0)
+
+
+def _typical(xp: Any, distances: AnyArray, weights: AnyArray | None) -> tuple[AnyArray, AnyArray]:
+    """The geometric mean of each column's non-zero distances, or 0; and how many there are."""
+    counted = (distances > 0) & (distances < np.inf)
+    if weights is not None:
+        counted &= weights[:, None] > 0
+    largest = xp.where(counted, distances, 0).max(axis=0)
+    # The floor keeps rounding errors, in cells meant to equal the centre, from counting for much.
+    exponents = xp.frexp(xp.maximum(distances / largest[None, :], 2.0**-24))[1] - 1
+    count = counted.sum(axis=0)
+    mean = xp.where(counted, exponents, 0).sum(axis=0) // xp.maximum(count, 1)
+    return xp.ldexp(largest, mean), count
 
 
 def uncentred(scaling: Scaling) -> Scaling:
@@ -109,7 +141,8 @@ def apply_scaling(values: AnyArray, scaling: Scaling) -> AnyArray:
 @host_or_device
 def _apply_on_device(xp: Any, values: AnyArray, low: AnyArray, scaling: Scaling) -> AnyArray:
     centre, centre_low, scale = (xp.broadcast_to(part, values.shape) for part in scaling)
-    return ((values.astype(working_dtype()) - centre) + (low - centre_low)) * scale
+    high, rest = _in_two_parts(xp, values)
+    return (((high - centre) + (rest + low - centre_low)) * scale).astype(working_dtype())
 
 
 def _apply_on_host(values: np.ndarray, scaling: Scaling) -> np.ndarray:

@@ -25,11 +25,12 @@ from ulr_jax.matrices.layout import (
     transpose_on_device,
     transpose_on_host,
 )
-from ulr_jax.matrices.scaling import Scaling, scale_for, split_centre, uncentred
+from ulr_jax.matrices.scaling import Scaling, median, spread_fractions, scale_for, split_centre, uncentred
 from ulr_jax.programs import stage
 from ulr_jax.tracing import AnyArray, is_concrete, on_cpu, pytree, working_dtype
 
 _TRACED_WIDTH = 8
+_SAMPLE_ENTRIES = 15
 
 
 @pytree
@@ -159,21 +160,37 @@ def _lay_out_traced(
 def _scaling(
     xp: Any, by_columns: Chunks, lengths: AnyArray, rows: int
 ) -> tuple[AnyArray, AnyArray]:
-    """Each column's centre and scale, from the median of three entries, whatever one row holds."""
+    """Each column's centre and scale, from medians of its entries, whatever a few rows hold."""
+    dtype = working_dtype()
     if by_columns.values is None:
-        return xp.zeros(len(lengths), working_dtype()), xp.ones(len(lengths), working_dtype())
+        return xp.zeros(len(lengths), dtype), xp.ones(len(lengths), dtype)
     values = xp.moveaxis(by_columns.values, by_columns.slot_axis, 1)
     counts = -(-lengths // values.shape[1])
     starts = (xp.cumsum(counts) - counts) * values.shape[1]
-    a, b, c = (values.take(starts + at, mode="clip") for at in (0, lengths // 2, lengths - 1))
-    low, high = xp.minimum(a, xp.minimum(b, c)), xp.maximum(a, xp.maximum(b, c))
-    middle = xp.clip(c, xp.minimum(a, b), xp.maximum(a, b))
-    full = lengths == rows
-    nearer = xp.minimum(middle - low, high - middle)
-    distance = xp.where(full & (high > low), xp.where(nearer > 0, nearer, high - low), abs(middle))
-    # The ridge's own geometry suits sparse data, so only extreme columns are rescaled.
-    extreme = (lengths > 0) & ((distance > 4) | (distance < 2.0**-10))
-    return xp.where(full, middle, 0), scale_for(xp, xp.where(extreme, distance, 0))
+
+    def measure(starts: AnyArray, lengths: AnyArray) -> tuple[AnyArray, AnyArray]:
+        fractions = spread_fractions(_SAMPLE_ENTRIES).astype(dtype)[:, None]
+        places = (fractions * lengths[None, :].astype(dtype)).astype(starts.dtype)
+        sample = values.take(starts[None, :] + places, mode="clip")
+        centre = xp.where(lengths == rows, median(xp, sample, xp.isfinite(sample)), 0)
+        distances = abs(sample - centre[None, :])
+        distance = median(xp, distances, distances > 0)
+        distance = xp.where(distance > 0, distance, abs(centre))
+        return centre, scale_for(xp, xp.where((lengths > 0) & _extreme(distance), distance, 0))
+
+    if xp is not np:
+        return measure(starts, lengths)
+    # Most columns of wide data are ordinary, and two entries show that at less cost.
+    first, last = (abs(values.take(starts + at, mode="clip")) for at in (0, lengths - 1))
+    odd = (lengths == rows) | ((lengths > 0) & (_extreme(first) | _extreme(last)))
+    centre, scale = np.zeros(len(lengths), dtype), np.ones(len(lengths), dtype)
+    centre[odd], scale[odd] = measure(starts[odd], lengths[odd])
+    return centre, scale
+
+
+def _extreme(distance: AnyArray) -> AnyArray:
+    """The ridge's own geometry suits sparse data, so only columns of such a size are rescaled."""
+    return (distance > 4) | (distance < 2.0**-10)
 
 
 @stage

@@ -62,8 +62,7 @@ def _fold_sums(rows: Array, ids: Array, folds: int) -> Array:
 
 def _auc(scores: Array, targets: Array, counts: Array, ids: Array, folds: int) -> Array:
     """The chance that a positive row outranks a negative one of its fold; ties count half."""
-    keys = _sort_keys(scores, ids, folds)
-    place = _first_place(lax.sort(keys, is_stable=False), keys)
+    place = _ranks(scores, ids, folds)
     positive, negative = counts * targets, counts * (1 - targets)
     tied = jnp.zeros_like(negative).at[place].add(negative, mode="promise_in_bounds")
     beaten = (jnp.cumsum(tied) - tied / 2).at[place].get(mode="promise_in_bounds")
@@ -73,8 +72,32 @@ def _auc(scores: Array, targets: Array, counts: Array, ids: Array, folds: int) -
     return jnp.where(positives * negatives > 0, wins / (positives * negatives), jnp.nan)
 
 
-def _sort_keys(scores: Array, ids: Array, folds: int) -> Array:
-    """Integers that order rows by fold, then score. XLA sorts one integer array far fastest.
+def _ranks(scores: Array, ids: Array, folds: int) -> Array:
+    """How many rows come before each, by fold and then by score. Equal scores share a rank.
+
+    XLA sorts one array of 32-bit integers far faster than anything else, and a fold with a score
+    needs more bits. So this is a radix sort: `_coarse_keys` come first, and only if they tie some
+    unequal scores, the scores' own bits follow, as many at a time as fit beside a rank.
+    """
+    unsigned, bits = np.dtype(f"u{scores.dtype.itemsize}"), 8 * scores.dtype.itemsize
+    size, sign = lax.bitcast_convert_type(jnp.abs(scores), unsigned), unsigned.type(2 ** (bits - 1))
+    exact = jnp.where(scores < 0, sign - size, sign + size)
+    width = 32 - len(scores).bit_length()
+
+    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        _, keys, rest, _ = carry
+        place = _first_place(lax.sort(keys, is_stable=False), keys)
+        one_of_each = exact.at[place].set(exact, mode="promise_in_bounds")
+        mixed = jnp.any(one_of_each.at[place].get(mode="promise_in_bounds") != exact)
+        keys = (place.astype(jnp.uint32) << width) | (rest >> (bits - width)).astype(jnp.uint32)
+        return place, keys, rest << width, mixed
+
+    first = (ids.astype(jnp.int32), _coarse_keys(scores, ids, folds), exact, jnp.asarray(True))
+    return lax.while_loop(lambda carry: carry[-1], refine, first)[0]
+
+
+def _coarse_keys(scores: Array, ids: Array, folds: int) -> Array:
+    """Integers that order rows by fold, then score, and seldom tie ordinary logits.
 
     Logits need few of a float32's exponents, which frees four bits for the fold. Between 1/16 and
     2048 in size they keep every digit, less one bit for each doubling of the folds past 16.

@@ -51,6 +51,10 @@ class _Setting:
         # A batch shares the products behind its gradients, but not those behind its Hessians.
         return self.stepper.patience * (2 if self.in_batch else 1)
 
+    def goal(self, value: Array) -> Array:
+        """The decrement under which the objective counts as minimised."""
+        return self.limits.tol**2 * self.problem.loss.magnitude(value)
+
 
 def descend(
     problem: Problem,
@@ -174,13 +178,14 @@ def _step(setting: _Setting, state: _State) -> _State:
 def _plan_next(setting: _Setting, state: _State, to: Trial, memory: Any, active: Array) -> _State:
     """The state at an accepted point, with the next direction from there."""
     problem, moved = setting.problem, state.line.length != 0
-    magnitude = problem.loss.magnitude(to.value)
-    goal = setting.limits.tol**2 * magnitude
+    magnitude, goal = problem.loss.magnitude(to.value), setting.goal(to.value)
     needed = jnp.where(to.accepted & active, goal, jnp.inf)
     direction = setting.stepper.propose(problem, memory, to.params, to.gradient, needed)
     decrement = -problem.slope(to.params, to.gradient, direction)
     steep = verdict.steep(problem, to.params, to.gradient, goal)
     exact = state.exact & (~moved | (memory is None))
+    # The verdict may excuse a steep gradient, but only beside a convincing decrement.
+    convincing = decrement <= 1e-3 * goal if memory is None else exact & state.full_rank
 
     slow = ~(decrement < _GOOD_CONTRACTION * state.line.decrement) | ((decrement <= goal) & steep)
     # A slow crawl at a tiny decrement is how separation looks: have it judged at once.
@@ -189,7 +194,7 @@ def _plan_next(setting: _Setting, state: _State, to: Trial, memory: Any, active:
         line=Line(to.params, to.value, to.gradient, direction, decrement, jnp.ones_like(decrement)),
         exact=exact,
         slow_steps=state.slow_steps + jnp.where(urgent & moved, setting.patience, slow & moved),
-        small=(jnp.abs(decrement) <= goal) & (~steep | (exact & state.full_rank)),
+        small=(jnp.abs(decrement) <= goal) & (~steep | convincing),
         steep=steep,
         must_step=state.must_step & ~moved,
     )
@@ -210,10 +215,9 @@ def _judge(setting: _Setting, state: _State, needs_exact: AnyArray, rough: bool)
     running, no = state.status == RUNNING, jnp.asarray(False)
     evidence = verdict.Evidence(no, no)
     if not rough:
-        doubtful = running & state.small & state.steep
-        evidence = verdict.examine(
-            setting.problem, state.line, running & setting.may_diverge, doubtful
-        )
+        may_diverge, doubtful = running & setting.may_diverge, running & state.small & state.steep
+        goal = setting.goal(state.line.value) if state.memory is None else None
+        evidence = verdict.examine(setting.problem, state.line, may_diverge, doubtful, goal)
     out_of_steps = state.steps >= setting.limits.max_steps
     status = verdict.status_of(evidence, state.small, state.exact | ~needs_exact, out_of_steps)
     return state._replace(

@@ -18,29 +18,35 @@ class Evidence(NamedTuple):
     """What the rows say about the next Newton step."""
 
     separated: Array
-    moving: Array
-    """The step moves some margin so far that its predicted decrease cannot be trusted."""
+    unsettled: Array
+    """The step's small decrement cannot be trusted."""
 
 
-def steep(problem: Problem, params: Array, gradient: Array, goal: Array) -> Array:
+def steep(
+    problem: Problem, params: Array, gradient: Array, goal: Array, noise: AnyArray = 0.0
+) -> Array:
     """Whether moving one parameter alone would gain more than `goal`, at an ordinary curvature.
 
     Outdated curvature, or that of one wild row, can give a large gradient a small decrement.
+    `noise` is the square of a gradient that would be no more than rounding.
     """
     violation = jnp.square(problem.violation(params, gradient))
-    return ~jnp.all(violation <= goal * (problem.curvature_bound + problem.l2))
+    return ~jnp.all(violation <= goal * (problem.curvature_bound + problem.l2) + noise)
 
 
-def examine(problem: Problem, line: Line, may_diverge: AnyArray, doubtful: Array) -> Evidence:
-    """Looks at what the line's step does to each row, if either condition holds.
+def examine(
+    problem: Problem, line: Line, may_diverge: AnyArray, doubtful: Array, goal: Array | None
+) -> Evidence:
+    """Looks at what the line's step does to each row, if `may_diverge` or `doubtful`.
 
     The data are separated if the parameters classify every row rightly, or if the objective has
     gone flat along a step that adds margin to some rows and takes it from none (Albert and
     Anderson, Biometrika 71, 1984). Only unpenalised parameters can run off so.
 
-    `doubtful` says that the decrement is small while the gradient is `steep`. If the exact Newton
-    step then leaves every margin nearly as it is, the curvature holds over the step, the decrement
-    is right, and the gradient is the rounding error of some huge cells.
+    `doubtful` says that the decrement is small while the gradient is `steep`, as the rounding of
+    huge cells makes it. If an exact Newton step leaves every margin nearly as it is, the curvature
+    holds over the step, and the decrement is right. If the step is inexact, pass `goal`: the
+    gradient must then be within its rounding error as well.
     """
 
     def look(carry: tuple[Array, Evidence]) -> tuple[Array, Evidence]:
@@ -50,16 +56,20 @@ def examine(problem: Problem, line: Line, may_diverge: AnyArray, doubtful: Array
             jnp.where(watched, params, 0), jnp.where(watched, line.direction, 0)
         )
         if probe is None:
-            return carry
-        flat = line.decrement <= jnp.finfo(params.dtype).eps ** 0.7 * line.value
-        moving = probe.motion > _SETTLED_MOTION
-        runs_off = flat & moving & (probe.harm <= 1e-3 * probe.gain)
+            return params, Evidence(carry[1].separated, doubtful & (goal is not None))
+        eps = float(jnp.finfo(params.dtype).eps)
+        flat = line.decrement <= eps**0.7 * line.value
+        unsettled = probe.motion > _SETTLED_MOTION
+        runs_off = flat & unsettled & (probe.harm <= 1e-3 * probe.gain)
         # A column whose rows are all fitted beyond rounding has no gradient left to show it.
         moments = problem.loss.curvature_moments(params)
         saturated = moments.second < 1e-20 * moments.total
         ran_off = flat & jnp.any((unpenalised & (params != 0))[..., :-1] & saturated)
         along_step = ((probe.misfit < 0) | runs_off) & jnp.all(watched == unpenalised)
-        return params, Evidence(may_diverge & (along_step | ran_off), moving)
+        if goal is not None:
+            noise = eps**2 * jnp.concatenate([moments.second, moments.total], axis=-1)
+            unsettled |= doubtful & steep(problem, params, line.gradient, goal, noise)
+        return params, Evidence(may_diverge & (along_step | ran_off), unsettled)
 
     nothing = Evidence(jnp.asarray(False), jnp.asarray(False))
     return when(may_diverge | doubtful, look, (line.params, nothing))[1]
@@ -75,5 +85,5 @@ def status_of(evidence: Evidence, small: Array, confirmed: Array, out_of_steps: 
         out_of_steps: No further step is allowed. Confirming a result takes none.
     """
     status = jnp.where(out_of_steps & (confirmed | ~small), Status.MAX_STEPS, RUNNING)
-    status = jnp.where(small & confirmed & ~evidence.moving, Status.CONVERGED, status)
+    status = jnp.where(small & confirmed & ~evidence.unsettled, Status.CONVERGED, status)
     return jnp.where(evidence.separated, Status.SEPARATED, status).astype(jnp.int32)
