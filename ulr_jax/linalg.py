@@ -80,6 +80,21 @@ def _general_inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple
     return result, -matmul(matmul(result, tangents[0]), result)
 
 
+def diagonal(a: Array) -> Array:
+    """Of one JAX matrix. Unlike `jnp.diagonal`, which gathers, it fuses with its neighbours."""
+    return jnp.where(_identity(len(a), bool), a, 0).sum(axis=1)
+
+
+def add_diagonal(a: Array, values: Array) -> Array:
+    """`a + jnp.diag(values)`, in one kernel."""
+    return jnp.where(_identity(len(a), bool), a + values[None, :], a)
+
+
+def _identity(size: int, dtype: jax.typing.DTypeLike) -> AnyArray:
+    # A constant needs no kernel, but a large one would bloat the program.
+    return (np if size <= 64 else jnp).eye(size, dtype=dtype)
+
+
 def _symmetric(xp: ModuleType, a: AnyArray) -> AnyArray:
     a = a if jnp.issubdtype(a.dtype, jnp.floating) else a.astype(float)
     return xp.where(xp.isfinite(a), a / 2 + a.mT / 2, np.nan)
@@ -148,7 +163,7 @@ def _solve(a: Array, right: Array) -> Array:
 
 @_one_at_a_time
 def _factorise_and_invert(a: Array) -> Array:
-    return _divide(_factorise(a), jnp.eye(len(a), dtype=a.dtype))
+    return _divide(_factorise(a), _identity(len(a), a.dtype))
 
 
 _eigen = _one_at_a_time(lambda a: tuple(jnp.linalg.eigh(a, symmetrize_input=False)))

@@ -120,7 +120,7 @@ def run_solver(
         params, steps = lbfgs.approach(problem, initial, share)
     else:
         params, steps = interior_point.approach(problem, initial, share, structure.direct)
-    rest = Limits(limits.tol, limits.max_steps - steps)
+    rest = Limits(limits.tol, limits.max_steps - steps.astype(initial.dtype))
     solution = descend(problem, stepper, params, rest, valid=valid)
     if structure.solver == "interior-point":
         solution = solution._replace(duality_gap=interior_point.gap_at(problem, solution.params))

@@ -17,7 +17,7 @@ from ulr_jax.fitting.solver_choice import WARM
 from ulr_jax.fitting.task import Task
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import spread_fractions
-from ulr_jax.solvers.problem import Solution, Start
+from ulr_jax.solvers.problem import Limits, Solution, Start
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray
 
@@ -107,7 +107,12 @@ def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
     Args:
         borrowed: Whether the fits that use it train on only some of the task's rows.
     """
-    task, rows = lax.stop_gradient(task), pilot_rows(task)
+    (task, l1, l2), rows = lax.stop_gradient((task, l1, l2)), pilot_rows(task)
+    if borrowed:
+        # The fits that follow are further from this optimum than such a tolerance leaves it. On
+        # separated data, it also ends the fit before rounding hides the separation.
+        limits = Limits(jnp.maximum(task.limits.tol, 3e-3), jnp.minimum(task.limits.max_steps, 80))
+        task = dataclasses.replace(task, limits=limits)
     if rows is not None:
         targets, weights, offset = jax.tree.map(
             lambda array: array[..., rows], (task.targets, task.weights, task.offset)
@@ -116,6 +121,6 @@ def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
         task = dataclasses.replace(
             task, features=features, targets=targets, weights=weights, offset=offset
         )
-    solution = solve(task, build_member(task), *lax.stop_gradient((l1, l2)), exact_memory=True)
+    solution = solve(task, build_member(task), l1, l2, exact_memory=True, rough=borrowed)
     # If some of the rows have a finite optimum and full rank, then so have all of them.
     return start_from(solution, borrowed=borrowed, bounded=solution.full_rank & (not borrowed))

@@ -119,11 +119,11 @@ def descend(
         must_step=no,
         warm=warm,
         steps=jnp.int32(0),
-        status=jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32),
+        status=jnp.where(valid, RUNNING, int(Status.INVALID_INPUT)).astype(jnp.int32),
     )
     state = lax.while_loop(lambda state: state.status == RUNNING, one_round, state)
     # The last step is too small to need checking, and it costs nothing more.
-    line, converged = state.line, state.status == Status.CONVERGED
+    line, converged = state.line, state.status == int(Status.CONVERGED)
     params = jnp.where(converged, line.params + line.direction, line.params)
     return Solution(params, line.value, state.status, state.steps, state.memory, state.full_rank)
 
@@ -154,7 +154,7 @@ def _stepping(setting: _Setting, state: _State) -> Array:
     # A line search along an exact direction runs to its end: a refresh would only repeat it.
     searching = state.exact & (state.line.length != 1)
     patient = (state.slow_steps < setting.patience) | searching
-    going = (~state.small | state.must_step) & patient & (state.steps < setting.limits.max_steps)
+    going = (~state.small | state.must_step) & patient & ~setting.limits.reached(state.steps)
     return (state.status == RUNNING) & ((state.line.length == 0) | going)
 
 
@@ -169,7 +169,7 @@ def _step(setting: _Setting, state: _State) -> _State:
     moved = trial.accepted & ~in_place
     step, change = (jnp.where(moved, x, 0) for x in (trial.step, trial.gradient - line.gradient))
     memory = setting.stepper.update(problem, state.memory, step, change)
-    state = state._replace(memory=None, steps=state.steps + ~in_place)
+    state = state._replace(memory=None, steps=state.steps + jnp.where(in_place, 0, 1))
     accepted = _plan_next(setting, state, trial, memory, active)
     state = select(trial.accepted, accepted, _backtrack(setting, state, trial))
     return state._replace(memory=memory)
@@ -190,10 +190,11 @@ def _plan_next(setting: _Setting, state: _State, to: Trial, memory: Any, active:
     slow = ~(decrement < _GOOD_CONTRACTION * state.line.decrement) | ((decrement <= goal) & steep)
     # A slow crawl at a tiny decrement is how separation looks: have it judged at once.
     urgent = (slow & setting.may_diverge & (decrement < 1e-3 * magnitude)) | ~(decrement >= -goal)
+    lost = jnp.where(urgent, setting.patience, slow.astype(jnp.int32))
     return state._replace(
         line=Line(to.params, to.value, to.gradient, direction, decrement, jnp.ones_like(decrement)),
         exact=exact,
-        slow_steps=state.slow_steps + jnp.where(urgent & moved, setting.patience, slow & moved),
+        slow_steps=state.slow_steps + jnp.where(moved, lost, 0),
         small=(jnp.abs(decrement) <= goal) & (~steep | convincing),
         steep=steep,
         must_step=state.must_step & ~moved,
@@ -203,9 +204,9 @@ def _plan_next(setting: _Setting, state: _State, to: Trial, memory: Any, active:
 def _backtrack(setting: _Setting, state: _State, rejected: Trial) -> _State:
     """The state after a rejected point. Three rejections end a round of inexact curvature."""
     line, exhausted = shorten(state.line, rejected)
-    ending = jnp.where(state.small & ~state.steep, Status.CONVERGED, Status.STALLED)
+    ending = jnp.where(state.small & ~state.steep, int(Status.CONVERGED), int(Status.STALLED))
     status = jnp.where(state.exact & exhausted, ending, RUNNING)
-    status = jnp.where(state.line.length == 0, Status.INVALID_INPUT, status).astype(jnp.int32)
+    status = jnp.where(state.line.length == 0, int(Status.INVALID_INPUT), status).astype(jnp.int32)
     slow_steps = state.slow_steps + (setting.patience + 2) // 3
     return state._replace(line=line, slow_steps=slow_steps, status=status)
 
@@ -218,7 +219,7 @@ def _judge(setting: _Setting, state: _State, needs_exact: AnyArray, rough: bool)
         may_diverge, doubtful = running & setting.may_diverge, running & state.small & state.steep
         goal = setting.goal(state.line.value) if state.memory is None else None
         evidence = verdict.examine(setting.problem, state.line, may_diverge, doubtful, goal)
-    out_of_steps = state.steps >= setting.limits.max_steps
+    out_of_steps = setting.limits.reached(state.steps)
     status = verdict.status_of(evidence, state.small, state.exact | ~needs_exact, out_of_steps)
     return state._replace(
         status=jnp.where(running, status, state.status),
@@ -229,7 +230,7 @@ def _judge(setting: _Setting, state: _State, needs_exact: AnyArray, rough: bool)
 
 def _restart_if_failed(state: _State, initial: Array, needs_rank: Array) -> _State:
     """Only a fit from `initial` may fail, so that a start never changes a result."""
-    succeeded = (state.status == Status.CONVERGED) & (state.full_rank | ~needs_rank)
+    succeeded = (state.status == int(Status.CONVERGED)) & (state.full_rank | ~needs_rank)
     cold = state._replace(
         line=state.line._replace(params=initial, length=jnp.zeros_like(state.line.length)),
         warm=jnp.asarray(False),

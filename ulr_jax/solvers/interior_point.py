@@ -50,7 +50,7 @@ def approach(problem: Problem, initial: Array, limits: Limits, direct: bool) -> 
     """Parameters near the optimum, with exact zeros, and the Newton steps taken."""
     assert problem.l1 is not None
     l1, boxed = problem.l1, problem.free & (problem.l1 > 0)
-    constraints = 2 * boxed.sum()
+    constraints = 2 * boxed.sum(dtype=initial.dtype)
     eps = jnp.finfo(initial.dtype).eps
     goal = jnp.maximum(limits.tol, 1000 * eps)
 
@@ -120,8 +120,8 @@ def approach(problem: Problem, initial: Array, limits: Limits, direct: bool) -> 
         # Past this sharpness, what is left of the gap is rounding.
         resolvable = constraints / state.sharpness > 0.01 * goal * state.value
         # A fit that may diverge must be judged before rounding hides that.
-        limit = jnp.minimum(limits.max_steps, jnp.where(problem.may_diverge, 8, jnp.inf))
-        return (state.gap > goal * state.value) & resolvable & (state.steps < limit)
+        over = limits.reached(state.steps) | (problem.may_diverge & (state.steps >= 8))
+        return (state.gap > goal * state.value) & resolvable & ~over
 
     value, gradient = problem.value_and_grad(initial)
     sharpness = jnp.maximum(constraints, 1) / value

@@ -46,5 +46,5 @@ def approach(problem: Problem, initial: Array, limits: Limits) -> tuple[Array, A
 
     point = jnp.zeros_like(initial)
     first = (point, optimiser.init(point), jnp.int32(0), jnp.asarray(True))
-    point, _, steps, _ = lax.while_loop(lambda c: c[3] & (c[2] < limits.max_steps), advance, first)
+    point, _, steps, _ = lax.while_loop(lambda c: c[3] & ~limits.reached(c[2]), advance, first)
     return params_at(point), steps

@@ -54,12 +54,13 @@ def least_damping(dtype: jnp.dtype) -> float:
 
 def _equilibrate(hessian: Array, free: Array) -> tuple[Array, Callable[[AnyArray], Array]]:
     """S, and S H S + damping · I as a function of the damping. Fixed rows become those of I."""
-    diagonal = jnp.abs(jnp.diagonal(hessian))
+    diagonal = jnp.abs(linalg.diagonal(hessian))
     curved = free & (diagonal > jnp.finfo(hessian.dtype).tiny ** 0.9)
     scale = jnp.where(curved, lax.rsqrt(jnp.where(curved, diagonal, 1)), 0)
 
     def damped(damping: AnyArray) -> Array:
-        return scale[:, None] * hessian * scale[None, :] + jnp.diag(jnp.where(curved, damping, 1))
+        unit = scale[:, None] * hessian * scale[None, :]
+        return linalg.add_diagonal(unit, jnp.where(curved, damping, 1))
 
     return scale, damped
 
@@ -154,7 +155,7 @@ def next_iterate(state: Iterate, product: Operator, precondition: Operator) -> I
     image = product(state.direction)
     curvature = jnp.sum(state.direction * image)
     curved = curvature > 0
-    length = jnp.where(curved, state.residual_size / curvature, state.steps == 0)
+    length = jnp.where(curved, state.residual_size / curvature, jnp.where(state.steps == 0, 1, 0))
     residual = state.residual - length * image
     preconditioned = precondition(residual)
     size = jnp.where(curved, jnp.sum(residual * preconditioned), 0)
@@ -183,7 +184,8 @@ def conjugate_gradients(
     rounding = (4 * jnp.finfo(right.dtype).eps) ** 2 * start.residual_size
 
     def unfinished(state: Iterate) -> Array:
-        gaining = state.steps * state.gain > jnp.maximum(accuracy, 1e-3) * state.total_gain
+        left = state.steps.astype(right.dtype) * state.gain
+        gaining = left > jnp.maximum(accuracy, 1e-3) * state.total_gain
         wanted = (state.residual_size > goal) | gaining
         return wanted & (state.residual_size > rounding) & (state.steps < max_steps)
 

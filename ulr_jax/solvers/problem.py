@@ -1,7 +1,7 @@
 """The problem that every solver takes, and the solution that it returns.
 
 Solvers are written for one problem. A batch is `jax.vmap` over whatever differs between its
-members; the features are shared, so their products become matrix products.
+problems; the features are shared, so their products become matrix products.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ulr_jax.likelihood.datafit import Objective
+from ulr_jax.linalg import add_diagonal
 from ulr_jax.tracing import AnyArray, pytree, static
 
 RUNNING = -1
@@ -50,7 +51,7 @@ class Problem:
         return value + penalty.sum(), jnp.where(self.free, gradient + self.l2 * params, 0)
 
     def hessian(self, params: Array) -> Array:
-        return self.loss.hessian(params) + jnp.diag(self.l2.ravel())
+        return add_diagonal(self.loss.hessian(params), self.l2.ravel())
 
     def hessian_product(self, params: Array) -> Callable[[Array], Array]:
         product = self.loss.hessian_product(params)
@@ -76,6 +77,10 @@ class Limits(NamedTuple):
 
     tol: AnyArray
     max_steps: AnyArray
+
+    def reached(self, steps: Array) -> Array:
+        """Whether no step is left. `max_steps` may be a float, and infinite."""
+        return ~(steps.astype(jnp.result_type(self.max_steps)) < self.max_steps)
 
 
 class Solution(NamedTuple):

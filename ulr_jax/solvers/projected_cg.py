@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ulr_jax.solvers.linear import Centring, centring
-from ulr_jax.solvers.lines import follow_loss, follow_model
+from ulr_jax.solvers.line_minimum import follow_loss, follow_model
 from ulr_jax.solvers.newton_cg import MAX_CG_STEPS, SEPARATING_ACCURACY, MatrixFree, needs_no_step
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, inner
@@ -110,7 +110,8 @@ class ProjectedCG(MatrixFree):
         def unfinished(state: _Iterate) -> Array:
             # By Nash and Sofer's rule, about steps · gain is left. Less than the goal can stay.
             enough = jnp.minimum(state.total_gain / 4, jnp.where(problem.may_diverge, 0, goal / 2))
-            gaining = state.steps * state.gain > jnp.maximum(accuracy * state.total_gain, enough)
+            left = state.steps.astype(params.dtype) * state.gain
+            gaining = left > jnp.maximum(accuracy * state.total_gain, enough)
             gaining |= state.steps < 3
             return gaining & (state.reach > 1e-12) & (state.steps < MAX_CG_STEPS) & wanted
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ulr_jax.linalg import add_diagonal, diagonal
 from ulr_jax.solvers.linear import Operator, factor, solve_free
 from ulr_jax.solvers.newton import common_shrinkage
 from ulr_jax.solvers.problem import Problem
@@ -81,9 +82,9 @@ class ProximalNewton:
 
     def refresh(self, problem: Problem, params: Array) -> tuple[Array, Array]:
         hessian = problem.loss.hessian(params)
-        factored = factor(hessian + jnp.diag(problem.l2.ravel()), problem.free.ravel())
-        damping = jnp.diag(factored.damping * jnp.abs(jnp.diagonal(hessian)))
-        return hessian + damping, factored.full_rank
+        factored = factor(add_diagonal(hessian, problem.l2.ravel()), problem.free.ravel())
+        damping = factored.damping * jnp.abs(diagonal(hessian))
+        return add_diagonal(hessian, damping), factored.full_rank
 
     def update(self, problem: Problem, memory: Array, step: Array, gradient_change: Array) -> Array:
         step, gradient_change = step.ravel(), (gradient_change - problem.l2 * step).ravel()
@@ -98,7 +99,7 @@ class ProximalNewton:
     def propose(
         self, problem: Problem, memory: Array, params: Array, gradient: Array, goal: Array
     ) -> Array:
-        hessian = memory + jnp.diag(problem.l2.ravel())
+        hessian = add_diagonal(memory, problem.l2.ravel())
 
         def product(vector: Array) -> Array:
             return matmul(hessian, vector.ravel()).reshape(params.shape)

@@ -100,7 +100,7 @@ def approach(
     def unfinished(state: _Iterate) -> Array:
         # The margin covers rounding, so that the result passes its check without another step.
         open_gap = state.size > 0.5 * limits.tol**2 * state.value
-        return usable & open_gap & (state.steps < jnp.minimum(state.deadline, limits.max_steps))
+        return usable & open_gap & (state.steps < state.deadline) & ~limits.reached(state.steps)
 
     zeros, zero = jnp.zeros_like(loss.targets), jnp.zeros((), initial.dtype)
     alpha, alpha_image, intercept = zeros, zeros, initial[..., -1:]

@@ -84,6 +84,6 @@ def status_of(evidence: Evidence, small: Array, confirmed: Array, out_of_steps: 
         confirmed: The curvature behind it is exact, or need not be.
         out_of_steps: No further step is allowed. Confirming a result takes none.
     """
-    status = jnp.where(out_of_steps & (confirmed | ~small), Status.MAX_STEPS, RUNNING)
-    status = jnp.where(small & confirmed & ~evidence.unsettled, Status.CONVERGED, status)
-    return jnp.where(evidence.separated, Status.SEPARATED, status).astype(jnp.int32)
+    status = jnp.where(out_of_steps & (confirmed | ~small), int(Status.MAX_STEPS), RUNNING)
+    status = jnp.where(small & confirmed & ~evidence.unsettled, int(Status.CONVERGED), status)
+    return jnp.where(evidence.separated, int(Status.SEPARATED), status).astype(jnp.int32)
