@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting import methods
+from ulr_jax.fitting.correction import is_convex
 from ulr_jax.fitting.engine import solve, stepper_of
-from ulr_jax.fitting.member import Member, build_member
+from ulr_jax.fitting.features import has_errors
 from ulr_jax.fitting.sizes import parameter_count
 from ulr_jax.fitting.solver_choice import WARM
 from ulr_jax.fitting.task import Task
+from ulr_jax.fitting.training import TrainingSet, training_set
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import spread_fractions
 from ulr_jax.solvers.problem import Limits, Solution, Start
@@ -24,10 +25,9 @@ from ulr_jax.tracing import AnyArray
 _PILOT_ROWS_PER_PARAMETER = 200
 
 
-def start_from(solution: Solution, *, borrowed: bool = False, bounded: AnyArray = False) -> Start:
-    converged = solution.status == Status.CONVERGED
-    start = Start(solution.params, solution.memory, converged, converged & bounded, borrowed)
-    return lax.stop_gradient(start)
+def start_from(solution: Solution) -> Start:
+    usable = solution.status == int(Status.CONVERGED)
+    return lax.stop_gradient(Start(solution.params, solution.memory, usable, usable & False))
 
 
 def cold_start(task: Task) -> Start | None:
@@ -36,21 +36,19 @@ def cold_start(task: Task) -> Start | None:
         return None
     stack, size = task.targets.shape[:-1], task.shape[1] + 1
     params = jnp.zeros((*stack, size), task.targets.dtype)
-    unusable = jnp.zeros(stack if task.structure.separate_targets else (), bool)
-    if task.structure.solver == "row-space":
+    unusable = jnp.zeros(stack if task.spec.likelihood.separate else (), bool)
+    if task.tactics.solver == "row-space":
         return Start(params, jnp.zeros_like(task.targets), unusable, unusable)
-    if task.structure.separate_targets:
+    if task.spec.likelihood.separate:
         return Start(params, jax.vmap(stepper_of(task, size).blank)(params), unusable, unusable)
     return Start(params, stepper_of(task, params.size).blank(params), unusable, unusable)
 
 
 def shares_starts(task: Task) -> bool:
     """Whether a fit ends at the same point from any start, so that it may use a neighbour's."""
-    structure, stops_early = task.structure, task.early_stopping is not None
-    convex = (
-        methods.is_convex(structure.method) and not structure.firth and task.label_accuracy is None
-    )
-    return convex and not stops_early and structure.solver in WARM
+    spec, stops_early = task.spec, task.early_stopping is not None
+    convex = is_convex(spec.method) and not spec.firth and spec.label_accuracy is None
+    return convex and not stops_early and task.tactics.solver in WARM
 
 
 def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
@@ -60,7 +58,11 @@ def penalty_pairs(l1: AnyArray, l2: AnyArray) -> tuple[Array, Array]:
 
 
 def along_penalties(
-    task: Task, member: Member, start: Start | None, keep: Callable[[Solution], Any], **flags: bool
+    task: Task,
+    training: TrainingSet,
+    start: Start | None,
+    keep: Callable[[Solution], Any],
+    **flags: bool,
 ) -> tuple[Any, Start | None]:
     """Solves at each of `penalty_pairs`, each from the one before.
 
@@ -70,7 +72,7 @@ def along_penalties(
     pairs = penalty_pairs(task.l1, task.l2)
 
     def stage(start: Start | None, pair: tuple[Array, Array]) -> tuple[Start | None, Any]:
-        solution = solve(task, member, *pair, start, **flags)
+        solution = solve(task, training, *pair, start, **flags)
         return start_from(solution) if shares_starts(task) else None, keep(solution)
 
     if len(pairs[0]) == 1:
@@ -85,34 +87,38 @@ def shared_start(task: Task) -> Start | None:
     single = task.l1.size == task.l2.size == 1
     # Without a rank check, tied L1 solutions would be settled by rows outside the subset. A start
     # in the space of rows loses most of its worth when some of them go.
-    checkable = task.structure.direct or task.structure.solver == "newton-cg"
-    if not (single and checkable and shares_starts(task)):
+    checkable = task.tactics.direct or task.tactics.solver == "newton-cg"
+    if has_errors(task) or not (single and checkable and shares_starts(task)):
         return None
-    return pilot(task, task.l1.reshape(()), task.l2.reshape(()), borrowed=True)
+    # The subsets' optima lie further from this one than such a tolerance leaves it. On separated
+    # data, these limits also end the fit before rounding can hide the separation.
+    limits = Limits(jnp.maximum(task.limits.tol, 3e-3), jnp.minimum(task.limits.max_steps, 80))
+    task = dataclasses.replace(task, limits=limits)
+    start = start_from(_pilot_fit(task, task.l1.reshape(()), task.l2.reshape(()), rough=True))
+    return dataclasses.replace(start, saw_held_out=True)
 
 
 def pilot_rows(task: Task) -> np.ndarray | None:
     """An evenly spread sample that can stand in for tall dense data; None if none pays."""
     rows, size = task.shape[0], parameter_count(task)
     count = max(4096, min(_PILOT_ROWS_PER_PARAMETER * size, rows // 16))
-    plain = isinstance(task.features, DenseMatrix) and task.structure.direct
+    plain = isinstance(task.features, DenseMatrix) and task.tactics.direct
     if not plain or rows < 8 * count or count < 30 * size:
         return None
     return (spread_fractions(count) * rows).astype(np.int32)
 
 
-def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
-    """A start and its curvature, from one fit to all rows or to a sample of them.
+def pilot(task: Task, l1: AnyArray, l2: AnyArray) -> Start:
+    """A start and its curvature, for a fit to the task's rows and perhaps to more."""
+    solution = _pilot_fit(task, l1, l2, rough=False)
+    start = start_from(solution)
+    # If some of the rows have a finite optimum and full rank, then so have all of them.
+    return dataclasses.replace(start, bounded=start.usable & solution.full_rank)
 
-    Args:
-        borrowed: Whether the fits that use it train on only some of the task's rows.
-    """
+
+def _pilot_fit(task: Task, l1: AnyArray, l2: AnyArray, rough: bool) -> Solution:
+    """A fit to all rows, or to `pilot_rows`, that ends with exact curvature."""
     (task, l1, l2), rows = lax.stop_gradient((task, l1, l2)), pilot_rows(task)
-    if borrowed:
-        # The fits that follow are further from this optimum than such a tolerance leaves it. On
-        # separated data, it also ends the fit before rounding hides the separation.
-        limits = Limits(jnp.maximum(task.limits.tol, 3e-3), jnp.minimum(task.limits.max_steps, 80))
-        task = dataclasses.replace(task, limits=limits)
     if rows is not None:
         targets, weights, offset = jax.tree.map(
             lambda array: array[..., rows], (task.targets, task.weights, task.offset)
@@ -121,6 +127,4 @@ def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
         task = dataclasses.replace(
             task, features=features, targets=targets, weights=weights, offset=offset
         )
-    solution = solve(task, build_member(task), l1, l2, exact_memory=True, rough=borrowed)
-    # If some of the rows have a finite optimum and full rank, then so have all of them.
-    return start_from(solution, borrowed=borrowed, bounded=solution.full_rank & (not borrowed))
+    return solve(task, training_set(task), l1, l2, exact_memory=True, rough=rough)

@@ -1,5 +1,6 @@
 """The bootstrap, as one batch of fits over the same matrix."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -10,23 +11,37 @@ from jax import Array, lax
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
-from ulr_jax.fitting import engine
-from ulr_jax.fitting.diagnosis import report
-from ulr_jax.fitting.member import build_member, row_counts
-from ulr_jax.fitting.memory import require_memory
-from ulr_jax.fitting.model import Model, assemble, estimates
-from ulr_jax.fitting.options import FitOptions, check_count
-from ulr_jax.fitting.prepare import prepare
-from ulr_jax.fitting.sizes import members_per_block
-from ulr_jax.fitting.starts import shared_start
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import (
+    Estimates,
+    FitOptions,
+    Model,
+    Task,
+    assemble,
+    check_count,
+    correct,
+    estimates,
+    has_errors,
+    lengthen,
+    pad_task,
+    prepare,
+    report,
+    require_memory,
+    runs_from_python,
+    samples_per_block,
+    shared_start,
+    solve,
+    solve_task,
+    stack_on_host,
+    training_set,
+    without_padding,
+)
 from ulr_jax.inference.resampling import resampler, survey_resampler
 from ulr_jax.inference.terms import check_level, table_axes, with_intercept
 from ulr_jax.inference.units import Design, read_design
-from ulr_jax.programs import stage
+from ulr_jax.programs import eager, stage
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, check_key, is_concrete, pytree
+from ulr_jax.tracing import AnyArray, check_key, is_concrete, pytree, static, working_dtype
 
 MAX_DRAWS = 100_000_000
 _RESAMPLING_STREAM = 0xB007
@@ -181,42 +196,74 @@ def bootstrap(
                 f"these counts add up to {total:.3g}: too few units to draw from. To draw whole"
                 " rows, pass sampling_weights=True"
             )
-    fields = _fit_draws(task, design, sampled, design.group_bound(rows), draws)
-    report(prepared, fields["status"])
-    return Bootstrap(assemble(prepared, fields, (draws,)))
+    found = without_padding(_fit_draws(task, design, sampled, draws), task)
+    report(prepared, found.status)
+    return Bootstrap(assemble(prepared, found, (draws,)))
 
 
+@stage(static=("draws",))
 def draw_seeds(key: AnyArray, draws: int) -> Array:
     """Two words for each draw, apart from whatever the method draws from the same key."""
     return jax.random.bits(jax.random.fold_in(key, _RESAMPLING_STREAM), (draws, 2), "uint32")
 
 
-def _resampler(
-    task: Task, design: Design, sampled: bool | None, group_count: int
-) -> Callable[[Array], Array]:
-    """From a seed to the rows' weights. `sampled` is None if `design.sampled` must tell."""
-    rows = task.shape[0]
-    counted = resampler(rows, task.weights, design.groups, group_count)
-    if sampled is False:
-        return counted
-    if design.strata is not None:
-        return survey_resampler(row_counts(task), *design.as_survey(rows), group_count)
-    whole = resampler(rows, task.weights, design.as_survey(rows)[0], group_count)
-    return whole if sampled else lambda seed: lax.cond(design.sampled, whole, counted, seed)
+@pytree
+class _Sampling:
+    """What the draws are made from. `sampled` is None if `design.sampled` must tell."""
+
+    weights: AnyArray | None
+    design: Design
+    real_rows: AnyArray | None
+    sampled: bool | None = static()
+    rows: int = static()
+    group_count: int = static()
+
+    def resampler(self) -> Callable[[Array], Array]:
+        """From a seed to the rows' weights."""
+        rows, weights, design, bound = self.rows, self.weights, self.design, self.group_count
+        draw = counted = resampler(rows, weights, design.groups, bound, self.real_rows)
+        if design.strata is not None:
+            weights = jnp.ones(rows, working_dtype()) if weights is None else weights
+            draw = survey_resampler(weights, *design.as_survey(rows), bound)
+        elif self.sampled is not False:
+            draw = whole = resampler(rows, weights, design.as_survey(rows)[0], bound)
+            if self.sampled is None:
+                draw = functools.partial(lax.cond, design.sampled, whole, counted)
+        return lambda seed: draw(seed).astype(working_dtype())
 
 
-@stage(static=("sampled", "group_count", "draws"))
-def _fit_draws(
-    task: Task, design: Design, sampled: bool | None, group_count: int, draws: int
-) -> dict[str, Any]:
-    draw_counts = _resampler(task, design, sampled, group_count)
-    seeds = draw_seeds(task.key, draws)
+def _fit_draws(task: Task, design: Design, sampled: bool | None, draws: int) -> Estimates:
+    padded = pad_task(task, batch=True) if eager(design) else task
+    rows, equal = padded.shape[0], task.weights is None and design.groups is None and not sampled
+    design = Design(lengthen(design.groups, rows), lengthen(design.strata, rows), design.sampled)
+    weights, bound = None if equal else padded.weights, design.group_bound(rows)
+    sampling = _Sampling(weights, design, padded.real_rows, sampled, rows, bound)
+    if not runs_from_python(task, design):
+        return _fit_together(padded, sampling, draws)
+
+    def one_draw(seed: np.ndarray) -> Estimates:
+        own, population = correct(padded, np.asarray(_counts(sampling, seed)))
+        return solve_task(own)._replace(objective=None, population=population)
+
+    return stack_on_host(map(one_draw, np.asarray(draw_seeds(task.key, draws))), (draws,))
+
+
+@stage
+def _counts(sampling: _Sampling, seed: AnyArray) -> Array:
+    return sampling.resampler()(seed)
+
+
+@stage(static=("draws",))
+def _fit_together(task: Task, sampling: _Sampling, draws: int) -> Estimates:
+    draw_counts, seeds = sampling.resampler(), draw_seeds(task.key, draws)
     start = shared_start(task)
 
-    def one_draw(draw: Array) -> dict[str, Any]:
-        member = build_member(task, draw_counts(seeds[draw]).astype(task.targets.dtype))
-        solution = engine.solve(task, member, task.l1, task.l2, start, in_batch=True)
-        # A member of a batch only estimates its objective.
-        return estimates(task.scaling, solution) | {"objective": None, "population": member.learned}
+    def one_draw(draw: Array) -> Estimates:
+        counts = draw_counts(seeds[draw])
+        own, population = correct(task, counts)
+        training = training_set(own, counts)
+        solution = solve(own, training, task.l1, task.l2, start, in_batch=not has_errors(task))
+        # A fit in a batch only estimates its objective.
+        return estimates(task.scaling, solution)._replace(objective=None, population=population)
 
-    return map_over_devices(one_draw, draws, members_per_block(task), task.mesh)
+    return map_over_devices(one_draw, draws, samples_per_block(task), task.mesh)

@@ -6,9 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting.member import row_counts
-from ulr_jax.fitting.model import Model, logit_between, params_in
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting import Model, Task, logit_between, params_in, row_counts
 from ulr_jax.inference.checks import Surface
 from ulr_jax.inference.covariance import Errors, Fitted, errors_of
 from ulr_jax.inference.distributions import critical_value, module_for, normal_p_value
@@ -88,7 +86,7 @@ def _measure(
     coef, centred_intercept, own, status, objective = fitted
     # The same rows in another order or form have another scaling.
     params = params_in(task.scaling, coef, centred_intercept, own)
-    units = Units(row_counts(task), groups, strata)
+    units = Units(jnp.asarray(row_counts(task)), groups, strata)
     solution = Fitted(params, status if separated else None, objective)
     errors = errors_of(task, solution, units, robust, reference)
     status = jnp.where((status == Status.CONVERGED) & ~errors.matches, Status.INVALID_INPUT, status)
@@ -99,7 +97,7 @@ def _measure(
 
 def _changes(task: Task, errors: Errors, own: Scaling, status: Array) -> Changes:
     directions, population = errors.directions, errors.population
-    if task.structure.separate_targets:
+    if task.spec.likelihood.separate:
         directions = jnp.moveaxis(directions, 0, 1)
         population = population and [leaf[0] for leaf in population]
     sound = jnp.broadcast_to((status == Status.CONVERGED)[..., None], directions.shape)

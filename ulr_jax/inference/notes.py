@@ -16,7 +16,7 @@ _MOST_CODES = 3
 
 def notes_on(table: Any) -> Iterator[str]:
     """For one concrete `Summary`, the gravest first."""
-    structure = table.model.structure
+    spec = table.model.spec
 
     def named(flag: Flag) -> str:
         return _features(table, np.asarray(table.flags) == flag)
@@ -45,13 +45,13 @@ def notes_on(table: Any) -> Iterator[str]:
             "The fit is penalised, so there are no p-values. Errors and intervals show how the"
             " shrunken estimate varies; they need not cover the true effect."
         )
-    if structure.firth:
+    if spec.firth:
         yield "Firth's estimates, with Wald intervals and p-values."
     strata = 0 if table.strata is None else int(table.strata)
     if table.kind == "clustered" and table.units - strata < _FEW_GROUPS:
         within = f" in {strata} strata" if strata else ""
         yield f"With only {table.units:.0f} groups{within}, clustered errors tend to be too small."
-    if structure.outcome == "softmax":
+    if spec.likelihood.joint:
         base = "the classes' mean" if table.reference is None else f"class {table.reference}"
         yield f"Each class is compared with {base}."
 

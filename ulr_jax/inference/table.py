@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ulr_jax.fitting.model import Model, feature_labels
+from ulr_jax.fitting import Model, feature_labels
 from ulr_jax.inference.distributions import module_for
 from ulr_jax.inference.estimates import Changes, Estimate
 from ulr_jax.inference.influential import Influence

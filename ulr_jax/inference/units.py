@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ulr_jax.fitting.groups import dense_group_ids, read_groups
+from ulr_jax.fitting import dense_group_ids, read_groups
 from ulr_jax.inference.distributions import module_for
 from ulr_jax.tracing import AnyArray, is_concrete, round_up
 

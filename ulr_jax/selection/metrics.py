@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting.predict import log_probabilities
 from ulr_jax.likelihood import logistic_loss
+from ulr_jax.likelihood.outcomes import LIKELIHOODS
 from ulr_jax.tracing import map_in_blocks, matmul, sum_along
 
 
@@ -22,19 +22,20 @@ METRICS = Scores._fields
 
 
 def score_folds(
-    logits: Array, targets: Array, counts: Array, ids: Array, folds: int, outcome: str
+    logits: Array, targets: Array, counts: Array, ids: Array, folds: int, outcome: str, order: Array | None = None
 ) -> Scores:
     """Scores of shape (folds,), for logits and targets of shape (m,) or (K, m).
 
     With several classes or targets, AUC is the mean over those that the fold can score, each
-    against the rest. It is NaN for a fold of one class.
+    against the rest. It is NaN for a fold of one class. `order` can stand in for the logits in
+    the AUC: it ranks each fold's rows as they do, but with more digits.
     """
     logits, targets = jnp.atleast_2d(logits, targets)
-    if outcome in ("binary", "multilabel"):
+    if not LIKELIHOODS[outcome].exclusive:
         losses = logistic_loss(logits, targets).mean(axis=0)
         hits = jnp.where(logits > 0, targets, 1 - targets).mean(axis=0)
     else:
-        logits = log_probabilities(logits, outcome)
+        logits = LIKELIHOODS[outcome].log_probabilities(logits)
         losses = -sum_along(targets * logits)
         hits = jnp.take_along_axis(targets, logits.argmax(axis=0)[None, :], axis=0)[0]
     # A failed fit's NaN must reach its own fold's scores and no other's.
@@ -45,7 +46,7 @@ def score_folds(
     loss, hit, size, failures = _fold_sums(counts[None, :] * rows, ids, folds)
     areas = map_in_blocks(
         lambda pair: _auc(pair[0], pair[1], lax.stop_gradient(counts), ids, folds),
-        lax.stop_gradient((logits, targets)),
+        lax.stop_gradient((logits if order is None else jnp.atleast_2d(order), targets)),
         max(1, 2**22 // len(ids)),
     )
     scores = (loss / size, hit / size, jnp.nanmean(areas, axis=0))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ulr_jax.solvers import verdict
+from ulr_jax.solvers.batching import any_in_batch, only_if
 from ulr_jax.solvers.line_search import Line, Trial, shorten, try_step
 from ulr_jax.solvers.problem import RUNNING, Limits, Problem, Solution, Start
 from ulr_jax.solvers.stepper import Stepper
@@ -50,6 +51,11 @@ class _Setting:
     def patience(self) -> int:
         # A batch shares the products behind its gradients, but not those behind its Hessians.
         return self.stepper.patience * (2 if self.in_batch else 1)
+
+    def least_batch(self, work_per_row: int) -> int | None:
+        """The smallest batch in which to gather the fits that need this work, if it ever pays."""
+        rows = max(max(jnp.shape(leaf), default=1) for leaf in jax.tree.leaves(self.problem))
+        return least_batch(rows * max(work_per_row, 1)) if self.in_batch else None
 
     def goal(self, value: Array) -> Array:
         """The decrement under which the objective counts as minimised."""
@@ -102,9 +108,8 @@ def descend(
 
     def one_round(state: _State) -> _State:
         if keeps_memory:
-            state = _loop(_stale, _refresh, setting, state, together_first=False)
-            state = state._replace(line=state.line._replace(length=zero))
-        state = _loop(_stepping, _step, setting, state._replace(slow_steps=jnp.int32(0)))
+            state = _refresh_if_due(setting, state)
+        state = _take_steps(setting, state._replace(slow_steps=jnp.int32(0)))
         state = _judge(setting, state, may_diverge | (needs_rank & state.warm) | exact_memory, rough)
         return state if start is None else _restart_if_failed(state, initial, needs_rank)
 
@@ -121,33 +126,37 @@ def descend(
         steps=jnp.int32(0),
         status=jnp.where(valid, RUNNING, int(Status.INVALID_INPUT)).astype(jnp.int32),
     )
-    state = lax.while_loop(lambda state: state.status == RUNNING, one_round, state)
+    # A round changes nothing of a finished fit's result, so a batch need not mask it.
+    state = lax.while_loop(lambda state: any_in_batch(state.status == RUNNING), one_round, state)
     # The last step is too small to need checking, and it costs nothing more.
     line, converged = state.line, state.status == int(Status.CONVERGED)
     params = jnp.where(converged, line.params + line.direction, line.params)
     return Solution(params, line.value, state.status, state.steps, state.memory, state.full_rank)
 
 
-def _loop(
-    unfinished: Any, advance: Any, setting: _Setting, state: _State, together_first: bool = True
-) -> _State:
-    if setting.in_batch:
-        rows = max(max(jnp.shape(leaf), default=1) for leaf in jax.tree.leaves(setting.problem))
-        if least := least_batch(rows * state.line.params.size):
-            return while_each(unfinished, advance, setting, state, least, together_first)
-    return lax.while_loop(partial(unfinished, setting), partial(advance, setting), state)
+def _refresh_if_due(setting: _Setting, state: _State) -> _State:
+    """Computes the exact curvature if it is due, and asks for a new direction either way."""
+
+    def refresh(setting: _Setting, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        # The barrier keeps the compiler from hoisting the work out of its loop.
+        _, params, *_ = lax.optimization_barrier(carry)
+        return jnp.asarray(False), params, *setting.stepper.refresh(setting.problem, params)
+
+    params, kept = state.line.params, (state.memory, state.full_rank)
+    due = (state.status == RUNNING) & (state.slow_steps > 0)
+    if least := setting.least_batch(params.size**2 // 5):
+        carry = (due, params, *kept)
+        kept = while_each(lambda _, carry: carry[0], refresh, setting, carry, least, False)[2:]
+    else:
+        kept = only_if(due, lambda: setting.stepper.refresh(setting.problem, params), kept)
+    line = state.line._replace(length=jnp.zeros_like(state.line.length))
+    return state._replace(line=line, memory=kept[0], full_rank=kept[1], exact=state.exact | due)
 
 
-def _stale(setting: _Setting, state: _State) -> Array:
-    return (state.status == RUNNING) & (state.slow_steps > 0)
-
-
-def _refresh(setting: _Setting, state: _State) -> _State:
-    # The barrier keeps the compiler from hoisting the work out of its loop.
-    state = lax.optimization_barrier(state)
-    memory, full_rank = setting.stepper.refresh(setting.problem, state.line.params)
-    exact, none = jnp.asarray(True), jnp.int32(0)
-    return state._replace(memory=memory, full_rank=full_rank, exact=exact, slow_steps=none)
+def _take_steps(setting: _Setting, state: _State) -> _State:
+    if least := setting.least_batch(state.line.params.size):
+        return while_each(_stepping, _step, setting, state, least, True)
+    return lax.while_loop(partial(_stepping, setting), partial(_step, setting), state)
 
 
 def _stepping(setting: _Setting, state: _State) -> Array:
@@ -162,7 +171,7 @@ def _step(setting: _Setting, state: _State) -> _State:
     """Evaluates one trial point; then either moves there and plans on, or shortens the step."""
     problem, line, active = setting.problem, state.line, _stepping(setting, state)
     in_place, needs_value = line.length == 0, None
-    # Skipping the value takes a loop, which an accelerator enters more slowly than it adds up.
+    # Skipping the value takes a branch, which costs an accelerator more than the value does.
     if setting.in_batch and state.memory is not None and on_cpu():
         needs_value = active & (in_place | state.exact | ~(line.decrement < 0.01 * line.value))
     trial = try_step(problem, line, needs_value)

@@ -8,7 +8,8 @@ from jax import Array
 from ulr_jax.solvers.line_search import Line
 from ulr_jax.solvers.problem import RUNNING, Problem
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, when
+from ulr_jax.tracing import AnyArray
+from ulr_jax.solvers.batching import only_if
 
 # On separated data, each of Newton's steps moves some row's margin by one or more.
 _SETTLED_MOTION = 0.1
@@ -49,14 +50,16 @@ def examine(
     gradient must then be within its rounding error as well.
     """
 
-    def look(carry: tuple[Array, Evidence]) -> tuple[Array, Evidence]:
-        params, unpenalised = carry[0], problem.unpenalised
+    params, no = line.params, jnp.asarray(False)
+
+    def look() -> Evidence:
+        unpenalised = problem.unpenalised
         watched = unpenalised | (doubtful & problem.free)
         probe = problem.loss.probe(
             jnp.where(watched, params, 0), jnp.where(watched, line.direction, 0)
         )
         if probe is None:
-            return params, Evidence(carry[1].separated, doubtful & (goal is not None))
+            return Evidence(no, doubtful & (goal is not None))
         eps = float(jnp.finfo(params.dtype).eps)
         flat = line.decrement <= eps**0.7 * line.value
         unsettled = probe.motion > _SETTLED_MOTION
@@ -69,10 +72,9 @@ def examine(
         if goal is not None:
             noise = eps**2 * jnp.concatenate([moments.second, moments.total], axis=-1)
             unsettled |= doubtful & steep(problem, params, line.gradient, goal, noise)
-        return params, Evidence(may_diverge & (along_step | ran_off), unsettled)
+        return Evidence(may_diverge & (along_step | ran_off), unsettled)
 
-    nothing = Evidence(jnp.asarray(False), jnp.asarray(False))
-    return when(may_diverge | doubtful, look, (line.params, nothing))[1]
+    return only_if(may_diverge | doubtful, look, Evidence(no, no))
 
 
 def status_of(evidence: Evidence, small: Array, confirmed: Array, out_of_steps: Array) -> Array:
