@@ -25,7 +25,14 @@ from ulr_jax.matrices.layout import (
     transpose_on_device,
     transpose_on_host,
 )
-from ulr_jax.matrices.scaling import Scaling, median, spread_fractions, scale_for, split_centre, uncentred
+from ulr_jax.matrices.scaling import (
+    Scaling,
+    median,
+    scale_for,
+    split_centre,
+    spread_fractions,
+    uncentred,
+)
 from ulr_jax.programs import stage
 from ulr_jax.tracing import AnyArray, is_concrete, on_cpu, pytree, working_dtype
 

@@ -164,7 +164,9 @@ def _record(found: Estimates, keep_coef: bool) -> dict[str, Array]:
 
 
 @stage(static=("folds",))
-def _score(task: Task, logits: AnyArray, order: Array | None, ids: AnyArray, folds: int) -> dict[str, Array]:
+def _score(
+    task: Task, logits: AnyArray, order: Array | None, ids: AnyArray, folds: int
+) -> dict[str, Array]:
     """The folds' scores for out-of-fold `logits`, and those with their rows on axis 1."""
     # Scores compare with the labels as observed.
     accuracy, counts = task.spec.label_accuracy, row_counts(task)

@@ -22,7 +22,13 @@ METRICS = Scores._fields
 
 
 def score_folds(
-    logits: Array, targets: Array, counts: Array, ids: Array, folds: int, outcome: str, order: Array | None = None
+    logits: Array,
+    targets: Array,
+    counts: Array,
+    ids: Array,
+    folds: int,
+    outcome: str,
+    order: Array | None = None,
 ) -> Scores:
     """Scores of shape (folds,), for logits and targets of shape (m,) or (K, m).
 
@@ -55,6 +61,10 @@ def score_folds(
 
 def _fold_sums(rows: Array, ids: Array, folds: int) -> Array:
     """Sums finite (n, m) values within folds, to (n, folds)."""
+    if folds <= 32 and len(rows) == 1:
+        # A batch of products with one vector each is several times slower than this.
+        held = ids[None, :] == np.arange(folds, dtype=np.int32)[:, None]
+        return jnp.where(held, rows, 0).sum(axis=1)[None, :]
     if folds <= 32:
         held = jax.nn.one_hot(ids, folds, dtype=rows.dtype)
         return matmul(*lax.optimization_barrier((rows, held)))  # Fused, the product is slower.

@@ -94,7 +94,7 @@ def descend(
     params, warm, stale, needs_rank = initial, no, ~no, no
     may_diverge = no if rough else problem.may_diverge
     if start is not None:
-        warm = jnp.asarray(start.usable)
+        warm = jnp.asarray(start.usable) & valid
         if start.saw_held_out:
             # Along a flat direction, the fit would keep what the held-out rows taught its start.
             weak = problem.l2 < 0.01 * jnp.finfo(initial.dtype).eps ** 0.5
@@ -110,7 +110,9 @@ def descend(
         if keeps_memory:
             state = _refresh_if_due(setting, state)
         state = _take_steps(setting, state._replace(slow_steps=jnp.int32(0)))
-        state = _judge(setting, state, may_diverge | (needs_rank & state.warm) | exact_memory, rough)
+        state = _judge(
+            setting, state, may_diverge | (needs_rank & state.warm) | exact_memory, rough
+        )
         return state if start is None else _restart_if_failed(state, initial, needs_rank)
 
     state = _State(

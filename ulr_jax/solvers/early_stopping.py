@@ -73,5 +73,7 @@ def stop_early(problem: Problem, initial: Array, rules: EarlyStopping, valid: An
     first = (at(initial), jnp.int32(0), jnp.asarray(valid))
     best, steps, _ = lax.while_loop(lambda carry: carry[-1], irls_step, first)
     value = problem.value_and_grad(best.params)[0]
-    status = jnp.where(valid & jnp.isfinite(value), int(Status.STOPPED_EARLY), int(Status.INVALID_INPUT))
+    status = jnp.where(
+        valid & jnp.isfinite(value), int(Status.STOPPED_EARLY), int(Status.INVALID_INPUT)
+    )
     return Solution(best.params, value, status.astype(jnp.int32), steps, None, jnp.asarray(False))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ulr_jax.solvers.problem import Problem
 from ulr_jax.solvers.batching import only_if
+from ulr_jax.solvers.problem import Problem
 
 _SUFFICIENT_DECREASE = 1e-4
 _SHORTEST_STEP = 1e-20
@@ -48,7 +48,9 @@ def try_step(problem: Problem, line: Line, needs_value: Array | None = None) -> 
     step = params - line.params
     estimate = problem.slope(line.params, (line.gradient + gradient) / 2, step)
     if needs_value is not None:
-        value = only_if(needs_value, lambda: problem.value_and_grad(params)[0], line.value + estimate)
+        value = only_if(
+            needs_value, lambda: problem.value_and_grad(params)[0], line.value + estimate
+        )
     wanted, change = -_SUFFICIENT_DECREASE * line.length * line.decrement, value - line.value
     # Near the optimum, values differ by less than their rounding, but gradients still tell.
     rounding = 100 * jnp.finfo(params.dtype).eps * jnp.abs(value)

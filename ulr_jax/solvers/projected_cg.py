@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.solvers.linear import Centring, centring
 from ulr_jax.solvers.line_minimum import follow_loss, follow_model
+from ulr_jax.solvers.linear import Centring, centring
 from ulr_jax.solvers.newton_cg import MAX_CG_STEPS, SEPARATING_ACCURACY, MatrixFree, needs_no_step
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, inner

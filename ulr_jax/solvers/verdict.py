@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from ulr_jax.solvers.batching import only_if
 from ulr_jax.solvers.line_search import Line
 from ulr_jax.solvers.problem import RUNNING, Problem
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray
-from ulr_jax.solvers.batching import only_if
 
 # On separated data, each of Newton's steps moves some row's margin by one or more.
 _SETTLED_MOTION = 0.1
