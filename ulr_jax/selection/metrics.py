@@ -103,6 +103,7 @@ def _ranks(scores: Array, ids: Array, folds: int) -> Array:
         keys = (place.astype(jnp.uint32) << width) | (rest >> (bits - width)).astype(jnp.uint32)
         return place, keys, rest << width, mixed
 
+    first: tuple[Array, ...]
     first = (ids.astype(jnp.int32), _coarse_keys(scores, ids, folds), exact, jnp.asarray(True))
     return lax.while_loop(lambda carry: carry[-1], refine, first)[0]
 
