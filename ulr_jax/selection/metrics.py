@@ -95,7 +95,7 @@ def _ranks(scores: Array, ids: Array, folds: int) -> Array:
     exact = jnp.where(scores < 0, sign - size, sign + size)
     width = 32 - len(scores).bit_length()
 
-    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def refine(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         _, keys, rest, _ = carry
         place = _first_place(lax.sort(keys, is_stable=False), keys)
         one_of_each = exact.at[place].set(exact, mode="promise_in_bounds")
@@ -103,7 +103,6 @@ def _ranks(scores: Array, ids: Array, folds: int) -> Array:
         keys = (place.astype(jnp.uint32) << width) | (rest >> (bits - width)).astype(jnp.uint32)
         return place, keys, rest << width, mixed
 
-    first: tuple[Array, ...]
     first = (ids.astype(jnp.int32), _coarse_keys(scores, ids, folds), exact, jnp.asarray(True))
     return lax.while_loop(lambda carry: carry[-1], refine, first)[0]
 
