@@ -236,7 +236,7 @@ def _scenarios(
     # On the host this keeps the digits of values that lie far from zero.
     distances = (values - scaling.centre[None] - scaling.centre_low[None]).astype(table.coef.dtype)
 
-    def one(setting: tuple[Array, Array]) -> tuple[Array, Array]:
+    def one(setting: tuple[AnyArray, AnyArray]) -> tuple[Array, Array]:
         return _linearised(table, lambda coef, centred: risk(coef, centred, *setting))
 
     if not eager():
