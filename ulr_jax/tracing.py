@@ -138,21 +138,6 @@ def select(condition: AnyArray, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def when(condition: AnyArray, update: Callable[[T], T], state: T) -> T:
-    """`update(state)` if `condition` holds, otherwise `state`.
-
-    Under `vmap`, `lax.cond` always runs both branches. A loop of at most one turn is skipped
-    unless some entry of the batch needs it. It has no reverse-mode derivative.
-    """
-
-    def once(carry: tuple[AnyArray, T]) -> tuple[AnyArray, T]:
-        # The barrier keeps the compiler from hoisting the work out of the loop.
-        pending, state = lax.optimization_barrier(carry)
-        return jnp.zeros_like(pending), update(state)
-
-    return lax.while_loop(lambda carry: carry[0], once, (jnp.asarray(condition), state))[1]
-
-
 def round_up(count: int, sizes_per_doubling: int = 1) -> int:
     """The next of a few sizes, so that similar data share one compiled program."""
     step = max(1, (1 << count.bit_length()) // (2 * sizes_per_doubling))

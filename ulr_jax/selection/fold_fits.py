@@ -26,6 +26,7 @@ from ulr_jax.fitting import (
     stack_on_host,
     training_set,
 )
+from ulr_jax.likelihood import parameters
 from ulr_jax.likelihood.misclassified import observed_logits
 from ulr_jax.programs import stage
 from ulr_jax.selection.metrics import score_folds
@@ -84,6 +85,8 @@ def fit_folds(
         axes (penalties, m) or (penalties, m, K); and each fold's start for a similar task.
     """
     counts, together = row_counts(task), not has_errors(task)
+    # An intercept can round away the differences between small logits, so it is added last.
+    intercept_last = together and not task.spec.likelihood.exclusive
 
     def fit_fold(fold: Array, start: Start | None) -> tuple[tuple[Results, Array], Start | None]:
         held = ids == fold
@@ -92,10 +95,14 @@ def fit_folds(
         training = training_set(own, own_counts)
 
         def keep(solution: Solution) -> tuple[Results, Array]:
-            logits = fitted_logits(own, training, solution.params)
+            params = solution.params
+            if intercept_last:
+                params = parameters.join(parameters.slopes(params), 0)
+            logits = fitted_logits(own, training, params)
             # Each row is held out once, so the folds' predictions fit in one array.
             logits = jnp.where(jnp.broadcast_to(held, logits.shape), logits, 0)
             kept = _record(estimates(task.scaling, solution), keep_coef)
+            kept["centred_intercept"] = solution.params[..., -1]
             return kept, lax.psum(logits, _FOLD_AXIS) if together else logits
 
         return along_penalties(own, training, start, keep, in_batch=together)
@@ -113,7 +120,7 @@ def fit_folds(
 
     blocks, size = fold_blocks(task, folds)
     logits = jnp.zeros((task.l1.size * task.l2.size, *task.targets.shape), task.targets.dtype)
-    numbers = jnp.arange(blocks * size).reshape(blocks, size)
+    numbers = jnp.arange(blocks * size, dtype=jnp.int32).reshape(blocks, size)
 
     def fit_blocks(
         numbers: Array, starts: Start | None
@@ -130,7 +137,10 @@ def fit_folds(
         name: jnp.moveaxis(leaf.reshape(blocks * size, *leaf.shape[2:])[:folds], 0, 1)
         for name, leaf in kept.items()
     }
-    return results | _score(task, logits, ids, folds), starts
+    intercepts, order = results.pop("centred_intercept"), None
+    if intercept_last:
+        order, logits = logits, logits + jnp.moveaxis(intercepts[:, ids], 1, -1)
+    return results | _score(task, logits, order, ids, folds), starts
 
 
 def fit_folds_from_python(task: Task, ids: np.ndarray, folds: int, keep_coef: bool) -> Results:
@@ -150,7 +160,7 @@ def fit_folds_from_python(task: Task, ids: np.ndarray, folds: int, keep_coef: bo
             np.copyto(logits[at], np.asarray(every_row), where=held)
             kept[at].append(_record(jax.device_get(found), keep_coef))
     results = stack_on_host(itertools.chain(*kept), (penalties, folds))
-    return results | _score(dataclasses.replace(task, features=None), logits, ids, folds)
+    return results | _score(dataclasses.replace(task, features=None), logits, None, ids, folds)
 
 
 def _record(found: Estimates, keep_coef: bool) -> Results:
@@ -159,13 +169,13 @@ def _record(found: Estimates, keep_coef: bool) -> Results:
 
 
 @stage(static=("folds",))
-def _score(task: Task, logits: AnyArray, ids: AnyArray, folds: int) -> Results:
+def _score(task: Task, logits: AnyArray, order: Array | None, ids: AnyArray, folds: int) -> Results:
     """The folds' scores for out-of-fold `logits`, and those with their rows on axis 1."""
     # Scores compare with the labels as observed.
     accuracy, counts = task.spec.label_accuracy, row_counts(task)
     scores = map_in_blocks(
-        lambda z: score_folds(z, task.targets, counts, ids, folds, task.spec.outcome),
-        logits if accuracy is None else observed_logits(logits, accuracy),
+        lambda z: score_folds(z[0], task.targets, counts, ids, folds, task.spec.outcome, z[1]),
+        (logits if accuracy is None else observed_logits(logits, accuracy), order),
         max(1, (2**16 if on_cpu() else 2**24) // task.targets.size),
     )
     return scores._asdict() | {"logits": jnp.moveaxis(logits, -1, 1)}
