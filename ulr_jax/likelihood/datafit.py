@@ -112,7 +112,7 @@ class Datafit(Objective):
     def row_curvature(self, logits: Array) -> Array:
         """Each weighted row's second derivative by its predictor, or an estimate of it."""
         tail = jnp.exp(-jnp.abs(logits))
-        return self.weights * tail / jnp.square(1 + tail)
+        return jnp.broadcast_to(self.weights, logits.shape) * tail / jnp.square(1 + tail)
 
     def curvature_moments(self, params: Array) -> Moments:
         return self.moments(self.row_curvature(self.predictor(params)))

@@ -113,4 +113,6 @@ def transpose_on_device(by_rows: Compressed, columns: int) -> Compressed:
 
 
 def pointers_of(sorted_indices: Array, size: int) -> Array:
-    return jnp.searchsorted(sorted_indices, jnp.arange(size + 1)).astype(jnp.int32)
+    return jnp.searchsorted(
+        sorted_indices, jnp.arange(size + 1, dtype=sorted_indices.dtype)
+    ).astype(jnp.int32)

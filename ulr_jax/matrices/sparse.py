@@ -203,9 +203,11 @@ def _extreme(distance: AnyArray) -> AnyArray:
 @stage
 def _from_traced(matrix: Any) -> SparseMatrix:
     rows, columns = matrix.shape
-    inside = ((matrix.indices >= 0) & (matrix.indices < np.array([matrix.shape]))).all(axis=1)
+    ends = np.array([matrix.shape], np.int32)
+    indices = matrix.indices.astype(np.promote_types(matrix.indices.dtype, np.int32))
+    inside = ((indices >= 0) & (indices < ends.astype(indices.dtype))).all(axis=1)
     valid = jnp.all(inside | (matrix.data == 0))
-    indices = jnp.where(inside[:, None], matrix.indices, np.array([matrix.shape]))
+    indices = jnp.where(inside[:, None], indices.astype(np.int32), ends)
     matrix = type(matrix)((matrix.data.astype(working_dtype()), indices), shape=matrix.shape)
     matrix = matrix.sum_duplicates(nse=matrix.nse, remove_zeros=False)
     row, column = matrix.indices.astype(jnp.int32).T

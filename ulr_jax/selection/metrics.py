@@ -45,7 +45,7 @@ def score_folds(
         losses = -sum_along(targets * logits)
         hits = jnp.take_along_axis(targets, logits.argmax(axis=0)[None, :], axis=0)[0]
     # A failed fit's NaN must reach its own fold's scores and no other's.
-    spoiled = ~jnp.isfinite(losses) & (counts != 0)
+    spoiled = (~jnp.isfinite(losses) & (counts != 0)).astype(losses.dtype)
     rows = jnp.stack(
         [jnp.where(jnp.isfinite(losses), losses, 0), hits, jnp.ones_like(hits), spoiled]
     )

@@ -36,7 +36,9 @@ def fold_interval(scores: AnyArray, level: float) -> Estimate:
         raise ValueError(f"level must lie between 0 and 1, got {level}")
     xp, (repeats, folds) = namespace(scores), scores.shape[-2:]
     defined = ~xp.isnan(scores)
-    count = xp.where(defined.any(axis=(-2, -1)), defined.sum(axis=(-2, -1)), jnp.nan)
+    count = xp.where(
+        defined.any(axis=(-2, -1)), defined.sum(axis=(-2, -1), dtype=scores.dtype), jnp.nan
+    )
     mean = xp.where(defined, scores, 0).sum(axis=(-2, -1)) / count
     squares = xp.square(xp.where(defined, scores - mean[..., None, None], 0)).sum(axis=(-2, -1))
     variance = squares / xp.where(count > 1, count - 1, jnp.nan) * (1 / count + 1 / (folds - 1))

@@ -37,9 +37,10 @@ def approach(problem: Problem, initial: Array, limits: Limits) -> tuple[Array, A
     def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         point, state, steps = carry[:3]
         value, grad = evaluate(point, state=state)
-        step, state = optimiser.update(
-            grad, state, point, value=value, grad=grad, value_fn=objective
-        )
+        with jax.numpy_dtype_promotion("standard"):  # Under x64, optax mixes int32 and int64.
+            step, state = optimiser.update(
+                grad, state, point, value=value, grad=grad, value_fn=objective
+            )
         fell = optax.tree.get(state, "value") < value
         steep = jnp.sum(jnp.square(optax.tree.get(state, "grad"))) > goal * value
         return jnp.where(fell, point + step, point), state, steps + 1, fell & steep

@@ -72,7 +72,7 @@ def fit_stream(
     if not np.isfinite(average).all():
         raise ValueError("the optimiser diverged: lower its learning rate")
     solution = Solution(
-        average, value, jnp.int32(Status.STOPPED_EARLY), steps, None, jnp.bool(False)
+        average, value, jnp.int32(int(Status.STOPPED_EARLY)), steps, None, jnp.bool(False)
     )
     model = assemble(prepared, estimates(prepared.task.scaling, solution))
     report(prepared, model.status)
