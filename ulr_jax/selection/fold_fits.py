@@ -19,6 +19,7 @@ from ulr_jax.fitting import (
     estimates,
     fitted_logits,
     has_errors,
+    parameter_count,
     require_memory,
     row_counts,
     row_logits,
@@ -31,6 +32,7 @@ from ulr_jax.likelihood.misclassified import observed_logits
 from ulr_jax.programs import stage
 from ulr_jax.selection.metrics import score_folds
 from ulr_jax.solvers.problem import Solution, Start
+from ulr_jax.solvers.stragglers import least_batch
 from ulr_jax.tracing import AnyArray, map_in_blocks, namespace, on_cpu
 
 _FOLD_AXIS = "ulr_jax.folds"
@@ -44,6 +46,11 @@ def fold_blocks(task: Task, folds: int) -> tuple[int, int]:
 
 
 def repeats_per_block(task: Task, folds: int) -> int:
+    # A CPU gains from a batch of repeats if the fits are tiny, or large enough to gather the slow
+    # ones. Between those sizes, a batch only takes a third longer to compile.
+    rows = task.shape[0]
+    if on_cpu() and rows * folds >= 2**14 and not least_batch(rows * parameter_count(task)):
+        return 1
     return max(1, samples_per_block(task) // folds)
 
 
