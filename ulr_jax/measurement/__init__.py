@@ -1,5 +1,10 @@
-"""The kinds of uncertain feature, sampling, the KDE and point estimates."""
+"""The kinds of uncertain feature, one in each file; sampling, the KDE and point estimates."""
 
-from ulr_jax.measurement.kinds import Draws, Gaussian, Interval, Replicates, join
+from ulr_jax.measurement.container import Uncertain
+from ulr_jax.measurement.draws import Draws
+from ulr_jax.measurement.gaussian import Gaussian
+from ulr_jax.measurement.interval import Interval
+from ulr_jax.measurement.joined import join
+from ulr_jax.measurement.replicates import Replicates
 
-__all__ = ["Draws", "Gaussian", "Interval", "Replicates", "join"]
+__all__ = ["Draws", "Gaussian", "Interval", "Replicates", "Uncertain", "join"]

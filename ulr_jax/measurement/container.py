@@ -1,7 +1,7 @@
 """What all kinds of uncertain feature share: a shape, names, and selection of rows and columns."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,6 +10,8 @@ import numpy as np
 
 from ulr_jax.data.rows import check_rows
 from ulr_jax.data.tables import Labelled, Names, column_labels, column_names
+from ulr_jax.matrices.scaling import Scaling
+from ulr_jax.measurement.description import Description, Fault
 from ulr_jax.tracing import AnyArray, as_array, is_concrete
 
 
@@ -21,7 +23,12 @@ class Uncertain(Labelled):
 
     `index` holds the row labels of the pandas frames that it was made from, to check against those
     of y. It is no part of the pytree, so other rows compile nothing, and JAX's functions drop it.
+
+    A kind of reading is a subclass with `plain_values`, `describe` and `faults`.
     """
+
+    point_methods: ClassVar[tuple[str, ...] | None] = None
+    """Without `samples`, the paper's methods that give `plain_values`; None for all."""
 
     _leaves: ClassVar[tuple[str, ...]]
     _static: ClassVar[tuple[str, ...]] = ("names",)
@@ -94,6 +101,36 @@ class Uncertain(Labelled):
         return taken._replace(
             index=self.index[rows if isinstance(rows, slice) else np.asarray(rows)]
         )
+
+    @property
+    def classical(self) -> bool:
+        """Whether each cell is the truth plus independent noise, as SIMEX needs."""
+        return True
+
+    @property
+    def samples(self) -> AnyArray | None:
+        """(m, d, n) values for the paper's methods to reduce, if there are any."""
+        return None
+
+    def plain_values(self) -> AnyArray:
+        """(m, d): what a fit that ignores the errors takes; NaN where a cell is missing."""
+        raise NotImplementedError
+
+    def centres(self) -> AnyArray:
+        """(m, d): the values that `describe` gives the errors of."""
+        return self.plain_values()
+
+    def widths(self) -> AnyArray | None:
+        """(1 or m, d): about how far each centre may be from the truth, if that is stated."""
+        return None
+
+    def describe(self, scaling: Scaling) -> Description:
+        """The errors of `centres`, in the units of `scaling`."""
+        raise NotImplementedError
+
+    def faults(self) -> Iterator[Fault]:
+        """The rules that the values must keep, each with the cells that break it."""
+        raise NotImplementedError
 
     def take_rows(self, rows: Any) -> Self:
         return jax.tree.map(lambda leaf: pick(leaf, rows), self)

@@ -1,164 +1,223 @@
-"""What the containers say in the caller's units: their plain values, and their bad cells."""
+"""Uncertain features of every kind in one form: centred, scaled, and with their rows last."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
-from jax import lax
 
+from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling, spread_fractions
 from ulr_jax.measurement.container import Uncertain
-from ulr_jax.measurement.kinds import Draws, Exact, Gaussian, Interval, Replicates, parts_of
-from ulr_jax.measurement.point_estimates import point_estimate
-from ulr_jax.tracing import AnyArray, as_array, is_concrete, namespace, working_dtype
+from ulr_jax.measurement.description import FAR, Description, surely_none
+from ulr_jax.measurement.joined import placed_parts, side_by_side
+from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static, working_dtype
 
-# The point methods that mean something without samples: each gives the centre.
-_CENTRES = {
-    Gaussian: ("average", "mle-gaussian", "pdf-gaussian"),
-    Interval: ("average", "pdf-uniform"),
-}
+_SAMPLE_ROWS = 101
+_POOR = 30.0  # A cell with this many times its column's usual error bar cannot place the column.
 
 
-class Fault(NamedTuple):
-    """A rule for one argument, and the cells of `values`, rows first, that break it."""
+@pytree
+class Columns:
+    """Numbers about the columns at `index`, with those columns on the axis before the rows."""
 
-    name: str
+    array: AnyArray
+    index: AnyArray
+
+
+@pytree
+class Readings:
+    """What is known of each cell, in scaled units. `Description` explains the arrays.
+
+    Attributes:
+        values: (m, d) readings, means, midpoints or limits; 0 where missing.
+        sd, correlation, scatter, ends: For the k columns in `noisy`. A missing cell's sd is `FAR`.
+        spreads, deviations: For the columns whose truth scatters around their values.
+        noisy: The columns that may have errors, limits or missing cells. Under a trace, where the
+            values are hidden, some may turn out to have none.
+        replicated: Those of them that have `scatter`.
+        width: How many of the d columns are not padding.
+        roomy: Whether the data are so small that the noisy columns should be padded too.
+        sharded: Whether the rows are split over devices.
+    """
+
     values: AnyArray
-    bad: AnyArray
-    rule: str
+    sd: AnyArray
+    correlation: AnyArray | None
+    scatter: AnyArray | None
+    ends: AnyArray | None
+    spreads: tuple[Columns, ...]
+    deviations: Columns | None
+    noisy: tuple[int, ...] = static()
+    replicated: tuple[int, ...] = static()
+    width: int = static()
+    roomy: bool = static(False)
+    sharded: bool = static(False)
+
+    @classmethod
+    def with_error_bars(cls, values: AnyArray, sd: AnyArray) -> "Readings":
+        """For (m, d) values that are scaled already, and their (d, ·) sds."""
+        return cls(values, sd, None, None, None, (), None, tuple(range(len(sd))), (), len(sd))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
+    def covariance_size(self) -> int:
+        """How many numbers the rows' posterior covariances take, for each component."""
+        shared = self.ends is None and self.sd.shape[-1] == 1
+        return len(self.noisy) ** 2 * (1 if shared else self.shape[0])
 
 
-def floats(value: Any) -> AnyArray:
-    """`value` as floating-point numbers. NumPy input keeps its digits."""
-    array = as_array(value, "X")
-    if isinstance(array, np.ndarray):
-        return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
-    return array.astype(working_dtype())
+@np.errstate(all="ignore")  # Bad values are reported through `is_usable`.
+def read(
+    X: Uncertain, weights: AnyArray | None, scaling: Scaling | None
+) -> tuple[Readings, Scaling]:
+    """`X` in the given scaling, or else in one that suits its rows with weight."""
+    parts = [(part, at, part.centres()) for part, at in placed_parts(X)]
+    if scaling is None:
+        each = [choose_scaling(_well_measured(part, centres), weights) for part, _, centres in parts]
+        scaling = Scaling(*(side_by_side(X, list(field)) for field in zip(*each, strict=True)))
+
+    values, described = [], []
+    for part, at, centres in parts:
+        own = Scaling(*(field[at] for field in scaling))
+        scaled, missing = apply_scaling(centres, own), centres != centres
+        values.append(_fill(missing, 0, scaled))
+        errors = part.describe(own)
+        sd = np.zeros((len(at), 1)) if errors.sd is None else errors.sd
+        errors = errors._replace(sd=_fill(missing.T, FAR, namespace(sd).minimum(sd, FAR)))
+        narrow = (x if x is None else x.astype(working_dtype(), copy=False) for x in errors)
+        described.append((Description(*narrow), at))
+
+    # Columns of intervals come last.
+    noisy = sorted(
+        (_noisy_columns(errors, at) for errors, at in described),
+        key=lambda pair: pair[0].ends is not None,
+    )
+    noisy = [(errors, at) for errors, at in noisy if len(at)]
+    readings = Readings(
+        side_by_side(X, values),
+        *_stack([errors for errors, _ in noisy]),
+        spreads=tuple(
+            Columns(_shared(errors.spread), at.astype(np.int32))
+            for errors, at in described
+            if errors.spread is not None and not surely_none(errors.spread != 0)
+        ),
+        deviations=_draws(described),
+        noisy=tuple(int(column) for _, at in noisy for column in at),
+        replicated=tuple(int(c) for errors, at in noisy if errors.scatter is not None for c in at),
+        width=X.shape[1],
+    )
+    return readings, scaling
 
 
-def placed_parts(X: Uncertain) -> Iterator[tuple[Uncertain, np.ndarray]]:
-    """Each part of `X`, and the positions of its columns in `X`."""
-    parts, order = parts_of(X)
-    positions, first = np.argsort(order), 0
-    for part in parts:
-        yield part, positions[first : first + part.shape[1]]
-        first += part.shape[1]
+def _fill(missing: AnyArray, value: float, array: AnyArray) -> AnyArray:
+    return array if surely_none(missing) else namespace(missing, array).where(missing, value, array)
 
 
-def side_by_side(X: Uncertain, table: Callable[[Uncertain, np.ndarray], AnyArray]) -> AnyArray:
-    """The (m, d) array whose columns are `table(part, positions)` for each part of `X`."""
-    tables, order = [table(*placed) for placed in placed_parts(X)], list(parts_of(X)[1])
-    joined = tables[0] if len(tables) == 1 else namespace(tables).concatenate(tables, axis=1)
-    return joined if order == sorted(order) else joined[:, np.array(order)]
+def _well_measured(part: Uncertain, centres: AnyArray) -> AnyArray:
+    """`centres` without cells such as −9999 ± 9999, on which the scaling must not centre."""
+    widths = part.widths()
+    if widths is None or len(widths) <= 1:
+        return centres
+    xp = namespace(widths, centres)
+    rows = (spread_fractions(_SAMPLE_ROWS) * len(widths)).astype(np.intp)
+    sample = xp.where(centres[rows] == centres[rows], widths[rows], np.inf)
+    usual = xp.sort(sample, axis=0)[_SAMPLE_ROWS // 4]
+    # Where many cells are exact, the rest are judged by the spread of those.
+    reach = xp.where(sample == 0, centres[rows], np.nan)
+    reach = xp.nan_to_num(abs(reach[1:] - reach[:-1])).max(axis=0)
+    limit = xp.where((usual > 0) | (reach > 0), _POOR * xp.maximum(usual, reach), np.inf)
+    return _fill(widths > limit[None], np.nan, centres)
 
 
-def centres(part: Uncertain) -> AnyArray:
-    """One part's readings, means, midpoints or limits; NaN where a cell is missing."""
-    if isinstance(part, Gaussian | Exact):
-        return floats(part.value)
-    if isinstance(part, Draws):
-        return floats(part.draws).mean(axis=-1)
-    if isinstance(part, Replicates):
-        return _mean_of_present(floats(part.readings), axis=-1)
-    assert isinstance(part, Interval)
-    low, high = floats(part.low), floats(part.high)
-    xp = namespace(low, high)
-    ends = xp.stack([low, high])
-    return _mean_of_present(xp.where(xp.isfinite(ends), ends, np.nan), axis=0)
+def _noisy_columns(errors: Description, at: np.ndarray) -> tuple[Description, np.ndarray]:
+    """A part's errors without the columns that are known to be exact."""
+    sd, ends = errors.sd, errors.ends
+    assert sd is not None
+    found = (sd != 0).any(axis=1)
+    if ends is not None:
+        bounded = (abs(ends) < FAR).any(axis=(0, 2))
+        found, ends = found | bounded, None if surely_none(bounded) else ends
+    if not is_concrete(found) or errors.correlation is not None or np.all(found):
+        return errors._replace(ends=ends), at
+    kept = np.flatnonzero(found)
+    return Description(sd[kept], ends=None if ends is None else ends[:, kept]), at[kept]
 
 
-def _mean_of_present(values: AnyArray, axis: int) -> AnyArray:
-    xp = namespace(values)
-    present = ~xp.isnan(values)
-    count = present.sum(axis=axis).astype(values.dtype)
-    total = xp.where(present, values, 0).sum(axis=axis)
-    return xp.where(count > 0, total / xp.maximum(count, 1), np.nan)
+def _stack(parts: Sequence[Description]) -> tuple[AnyArray, ...]:
+    """The parts' sd, correlation, scatter and ends, each over all their columns."""
+    if not parts:
+        return np.zeros((0, 1), working_dtype()), None, None, None
+    xp, sds = namespace(parts), [part.sd for part in parts if part.sd is not None]
+    sizes = list(map(len, sds))
+
+    def along_columns(arrays: list[AnyArray], *absent: float) -> AnyArray | None:
+        given = [array.shape[-1] for array in arrays if array is not None]
+        if len(arrays) == 1 or not given:
+            return arrays[0]
+        blank = np.reshape(absent, (-1, 1, 1)).astype(working_dtype())
+        arrays = [blank.repeat(n, 1) if x is None else x for x, n in zip(arrays, sizes, strict=True)]
+        rows = max(given, key=lambda count: count != 1)
+        return xp.concatenate([xp.broadcast_to(x, (*x.shape[:-1], rows)) for x in arrays], axis=-2)
+
+    correlation = None
+    if any(part.correlation is not None for part in parts):
+        bands = []
+        for part, size, end in zip(parts, sizes, np.cumsum(sizes), strict=True):
+            own = np.eye(size, dtype=working_dtype())[..., None]
+            own = own if part.correlation is None else part.correlation
+            bands.append(xp.pad(own, ((end - size, sum(sizes) - end), (0, 0), (0, 0))))
+        correlation = along_columns(bands)
+    return (
+        _shared(along_columns(sds)),
+        correlation,
+        along_columns([part.scatter for part in parts], 0, 0),
+        along_columns([part.ends for part in parts], -FAR, FAR),
+    )
 
 
-def plain_values(X: Uncertain) -> AnyArray:
-    """The (m, d) array of `centres`, with its column's mean in each missing cell."""
-    values = side_by_side(X, lambda part, _: centres(part))
-    xp = namespace(values)
-    return xp.where(xp.isnan(values), xp.nan_to_num(_mean_of_present(values, 0))[None, :], values)
+def _draws(described: list[tuple[Description, np.ndarray]]) -> Columns | None:
+    drawn = [(errors.deviations, at) for errors, at in described if errors.deviations is not None]
+    if not drawn:
+        return None
+    arrays, places = zip(*drawn, strict=True)
+    if len({len(array) for array in arrays}) > 1:
+        raise ValueError("joined Draws must have equal numbers of draws")
+    joined = arrays[0] if len(arrays) == 1 else namespace(arrays).concatenate(arrays, axis=1)
+    return Columns(joined, np.concatenate(places).astype(np.int32))
 
 
-def point_values(X: Uncertain, method: str) -> AnyArray:
-    """The (m, d) array to which one of the paper's methods reduces `X`."""
-
-    def reduce(part: Uncertain, _: np.ndarray) -> AnyArray:
-        if isinstance(part, Replicates | Draws):
-            samples = part.readings if isinstance(part, Replicates) else part.draws
-            return as_array(point_estimate(samples, method), "X")
-        allowed = _CENTRES.get(type(part), (method,))
-        if method not in allowed:
-            raise ValueError(
-                f"method={method!r} needs samples, as in Replicates; of the paper's methods,"
-                f" {type(part).__name__} takes {allowed}"
-            )
-        return centres(part)
-
-    return side_by_side(X, reduce)
+def _shared(array: AnyArray) -> AnyArray:
+    """(..., m) as (..., 1), if all rows are known to be alike."""
+    first = array[..., :1]
+    alike = surely_none(array[..., :64] != first) and surely_none(array != first)
+    return first if alike else array
 
 
-def faults(part: Uncertain) -> Iterator[Fault]:
-    """The rules that one part's values must keep."""
-    if isinstance(part, Exact | Draws):
-        name, values = ("X", part.value) if isinstance(part, Exact) else ("draws", part.draws)
-        hint = "; to treat NaN as missing, pass Gaussian(X, 0)" if name == "X" else ""
-        yield Fault(name, values, ~(abs(floats(values)) < np.inf), "finite" + hint)
-    elif isinstance(part, Replicates):
-        bad = abs(floats(part.readings)) == np.inf
-        yield Fault("readings", part.readings, bad, "finite, or NaN for no reading")
-    elif isinstance(part, Interval):
-        low, high = floats(part.low), floats(part.high)
-        rule = "a number or infinite, unless both ends are NaN for a missing cell"
-        yield Fault("low", low, (low != low) & (high == high), rule)
-        yield Fault("high", high, (high != high) & (low == low), rule)
-        yield Fault("low", low, (low > high) | (low == np.inf), "at most high, and not +inf")
-        yield Fault("high", high, high == -np.inf, "above -inf")
-    else:
-        assert isinstance(part, Gaussian)
-        yield from _gaussian_faults(part)
+def pad(readings: Readings, rows: int, columns: int, roomy: bool = False) -> Readings:
+    """With the last row repeated up to `rows`, and exact zeros up to `columns`."""
+    spare = rows - readings.shape[0]
 
+    def longer(array: AnyArray | None) -> AnyArray | None:
+        if array is None or not spare or array.shape[-1] != readings.shape[0]:
+            return array
+        return namespace(array).pad(array, [(0, 0)] * (array.ndim - 1) + [(0, spare)], "edge")
 
-def _gaussian_faults(part: Gaussian) -> Iterator[Fault]:
-    value = floats(part.value)
-    present = value == value
-    yield Fault("value", value, abs(value) == np.inf, "finite, or NaN for a missing cell")
-    for name in ("sd", "sd_low", "sd_high"):
-        if getattr(part, name) is not None:
-            sd = floats(getattr(part, name))
-            bad = ~(sd >= 0) if name == "sd" and part.error == "classical" else ~_in_range(sd)
-            sd, bad = (namespace(sd).broadcast_to(array, value.shape) for array in (sd, bad))
-            yield Fault(name, sd, bad & present, "a number, and not negative")
-    if part.cov is not None:
-        cov = known_covariance(part)
-        xp = namespace(cov)
-        cov = cov if xp is np else lax.stop_gradient(cov)
-        variance = xp.diagonal(cov, axis1=1, axis2=2)
-        yield Fault("the diagonal of cov", variance, ~_in_range(variance), "finite, not negative")
-        sd = xp.sqrt(xp.where(variance > 0, variance, 1))
-        scaled = cov / sd[:, :, None] / sd[:, None, :]
-        lopsided = ~(abs(scaled - scaled.swapaxes(1, 2)) <= 1e-4)
-        yield Fault("cov", cov, lopsided, "finite and symmetric")
-        least = xp.linalg.eigvalsh(xp.where(lopsided, 0, scaled))[:, :1]
-        rule = "at least 0, so that cov is positive semi-definite"
-        yield Fault("the least eigenvalue of cov's correlations", least, least < -1e-5, rule)
+    def block(columns: Columns) -> Columns:
+        return Columns(longer(columns.array), columns.index)
 
-
-def _in_range(values: AnyArray) -> AnyArray:
-    return (values >= 0) & (values < np.inf)
-
-
-def known_covariance(part: Gaussian) -> AnyArray:
-    """`part.cov` as (1 or m, d, d), with zeros in the rows and columns of missing cells."""
-    cov, value = floats(part.cov), floats(part.value)
-    cov, missing = cov.reshape(-1, *cov.shape[-2:]), value != value
-    if surely_none(missing):
-        return cov
-    return namespace(cov, missing).where(missing[:, :, None] | missing[:, None, :], 0, cov)
-
-
-def surely_none(flags: AnyArray) -> bool:
-    """Whether the flags are known, and all false."""
-    found = flags.any()
-    return is_concrete(found) and not found
+    values, xp = readings.values, namespace(readings.values)
+    if spare or columns > readings.shape[1]:
+        values = xp.pad(xp.pad(values, ((0, spare), (0, 0)), "edge"), ((0, 0), (0, columns - values.shape[1])))
+    return dataclasses.replace(
+        readings,
+        values=values,
+        sd=longer(readings.sd),
+        correlation=longer(readings.correlation),
+        scatter=longer(readings.scatter),
+        ends=longer(readings.ends),
+        spreads=tuple(map(block, readings.spreads)),
+        deviations=readings.deviations and block(readings.deviations),
+        roomy=roomy,
+    )

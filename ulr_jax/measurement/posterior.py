@@ -1,0 +1,95 @@
+"""What is known of each row's true features, once its readings and the population are combined."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ulr_jax.measurement.readings import Columns
+from ulr_jax.tracing import AnyArray, contract, matmul, pytree, sum_along
+
+
+@pytree
+class Posterior:
+    """Each row's true features, in scaled units: a mixture of C normals in k of the d columns.
+
+    Rows lie along the last axis, where 1 stands for all of them, except in `mean`.
+
+    Attributes:
+        mean: (m, d).
+        placement: (k, d), one where a noisy column lies among the features. Padding is all zero.
+        covariance: (C, k (k + 1) / 2, ·): the lower triangle of each component's, row by row.
+        log_shares: (C, m) of the components; None if there is only one.
+        offsets: (C, k, m): each component's mean, less `mean`; None if there is only one.
+        spreads: Further normal scatter of the truth, as in `Readings`.
+        deviations: Draws of the truth less `mean`, as in `Readings`.
+    """
+
+    mean: AnyArray
+    placement: AnyArray
+    covariance: AnyArray
+    log_shares: AnyArray | None = None
+    offsets: AnyArray | None = None
+    spreads: tuple[Columns, ...] = ()
+    deviations: Columns | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.mean.shape
+
+    @property
+    def components(self) -> int:
+        return len(self.covariance)
+
+    def project(self, coef: Array) -> tuple[Array, Array]:
+        """Each component's mean of coef · (x − `mean`), and its variance: (C, ·) each."""
+        own = matmul(self.placement, coef)
+        first, second = np.tril_indices(len(own))
+        twice = np.where(first == second, 1, 2).astype(coef.dtype)
+        variance = matmul(own[first] * own[second] * twice, self.covariance)
+        for spread in self.spreads:
+            part = coef[spread.index]
+            products = part * part if spread.array.ndim == 2 else jnp.outer(part, part).ravel()
+            variance += matmul(products, spread.array.reshape(len(products), -1))[None]
+        shift = jnp.zeros((1, 1), coef.dtype) if self.offsets is None else matmul(own, self.offsets)
+        return shift, jnp.where(variance < 0, 0, variance)
+
+    def pull_back(self, coef: Array, by_shift: Array, by_variance: Array) -> Array:
+        """(d, m): each row's derivative by `coef`, from its (C, m) ones by `project`'s results."""
+        own = matmul(self.placement, coef)
+        first, second = np.tril_indices(len(own))
+        eye = np.eye(len(own), dtype=coef.dtype)
+        apart = (first != second).astype(coef.dtype)
+        # Times a lower triangle, this gives the whole matrix times `own`.
+        product = eye[:, first] * own[second][None] + eye[:, second] * (apart * own[first])[None]
+        rows = matmul(2 * product, sum_along(self.covariance * by_variance[:, None]))
+        if self.offsets is not None:
+            rows += sum_along(self.offsets * by_shift[:, None])
+        rows = matmul(self.placement.T, rows)
+        for spread in self.spreads:
+            part, array = coef[spread.index], spread.array
+            slope = part[:, None] * array if array.ndim == 2 else contract(part, array)
+            rows = rows.at[spread.index].add(2 * slope * sum_along(by_variance)[None])
+        return rows
+
+    def drawn(self, coef: Array) -> Array:
+        """coef · (x − `mean`) for each draw, (S, m)."""
+        assert self.deviations is not None
+        return matmul(coef[self.deviations.index], self.deviations.array)
+
+    def variances(self) -> Array:
+        """Of each true feature, (d, ·)."""
+        first, second = np.tril_indices(len(self.placement))
+        each = jnp.asarray(self.covariance)[:, np.flatnonzero(first == second)]
+        if self.offsets is not None and self.log_shares is not None:
+            each = (each + self.offsets * self.offsets) * jnp.exp(self.log_shares)[:, None]
+        total = matmul(self.placement.T, sum_along(each))
+        parts = [
+            (part.array if part.array.ndim == 2 else jnp.diagonal(part.array).T, part.index)
+            for part in self.spreads
+        ]
+        if self.deviations is not None:
+            draws = self.deviations.array
+            parts.append((sum_along(draws * draws) / len(draws), self.deviations.index))
+        for variance, index in parts:
+            total = total + jnp.zeros((len(total), variance.shape[1]), total.dtype).at[index].set(variance)
+        return total
