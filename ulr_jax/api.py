@@ -1,5 +1,6 @@
 """The names that `ulr_jax` offers at its top level."""
 
+from ulr_jax.compilation_cache import use_compilation_cache
 from ulr_jax.fitting.fit import fit
 from ulr_jax.fitting.model import Model
 from ulr_jax.fitting.predict import predict, predict_logit, predict_proba
@@ -66,4 +67,5 @@ __all__ = [
     "summary",
     "sweep",
     "sweep_features",
+    "use_compilation_cache",
 ]
