@@ -1,130 +1,110 @@
 """The likelihood of the labels, averaged over each row's posterior for its true features."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.nn import log_sigmoid, logsumexp
 
 from ulr_jax.likelihood.datafit import Datafit, Moments, Probe
 from ulr_jax.likelihood.logistic import Logistic
-from ulr_jax.likelihood.logistic_normal import latent_logit, latent_loss
+from ulr_jax.likelihood.logistic_normal import latent_logit
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.tracing import contract, map_in_blocks, matmul, pytree
-from ulr_jax.uncertainty.cells import Block
-from ulr_jax.uncertainty.conditioning import diagonal
+from ulr_jax.measurement.description import FAR
+from ulr_jax.measurement.posterior import Posterior
+from ulr_jax.tracing import matmul, pytree, repeat_along, sum_along
+
+T = TypeVar("T")
 
 # At this variance of the logit, the logistic function is a step beside the features' errors.
 _RUNAWAY_VARIANCE = 3000.0
 
 
-def _total(array: Array, weights: Array) -> Array:
-    """The weighted sum over the last axis, which may be one entry for all rows."""
-    return matmul(array, weights.sum(keepdims=True) if array.shape[-1] == 1 else weights)
-
-
 @pytree
 class Latent(Datafit):
-    """The binary loss. `features` are the posterior means; the rest is as in `Posterior`."""
+    """The binary loss. `features` are the means of `posterior`, which need not hold them too."""
 
     features: DenseMatrix
-    spreads: tuple[Block, ...]
-    deviations: Block | None
+    posterior: Posterior
 
     def calibration(self) -> Logistic | Softmax:
         """The loss that takes the posterior means as exact."""
         return Logistic(self.features, self.targets, self.weights, self.offset)
 
-    def variance(self, params: Array) -> Array:
-        """Of each row's logit, from the normal part of its posterior."""
-        total = jnp.zeros(self.features.shape[0], params.dtype)
-        for block in self.spreads:
-            coef = params[block.index]
-            products = coef * coef if block.array.ndim == 2 else jnp.outer(coef, coef).ravel()
-            total += matmul(products, block.array.reshape(len(products), -1))
-        return jnp.where(total < 0, 0, total)
+    def over_components(self, log_mean: Callable[[T], Array], inputs: T) -> Array:
+        """The log of a mixture's mean, from each component's: `log_mean` of its part of `inputs`."""
+        log_shares = self.posterior.log_shares
+        first = jax.tree.map(lambda leaf: leaf[0], inputs)
+        if log_shares is None:
+            return log_mean(first)
+        log_mean = jax.jit(jax.checkpoint(log_mean), inline=True)
+        blank = jnp.zeros_like(jax.eval_shape(log_mean, first))
+        # A component that is not in use has no share in any row, and costs nothing.
+        used = (log_shares > -FAR / 2).any(axis=1)
+        each = lax.map(lambda x: lax.cond(x[0], log_mean, lambda _: blank, x[1]), (used, inputs))
+        return logsumexp(each + log_shares[:, None], axis=0)
 
-    def drawn(self, params: Array) -> Array:
-        """What each posterior draw adds to each row's logit, (S, m)."""
-        assert self.deviations is not None
-        coef = params[self.deviations.index]
-        return matmul(coef, self.deviations.array)
+    def _mixed_logits(self, means: Array, variances: Array, drawn: Array | None) -> Array:
+        """From each component's (C, m) mean and variance of the logit, and (S, m) draws."""
+        if drawn is None and len(means) == 1:
+            return latent_logit(means[0], variances[0])
+        normal = len(self.posterior.placement) or self.posterior.spreads
+
+        def log_probabilities(moments: tuple[Array, Array]) -> Array:
+            mean, variance = moments[0][None], moments[1][None]
+            mean = mean if drawn is None else repeat_along(moments[0], len(drawn)) + drawn
+            logits = latent_logit(mean, variance) if normal else mean
+            return logsumexp(log_sigmoid(jnp.stack([logits, -logits])), axis=1)
+
+        positive, negative = self.over_components(log_probabilities, (means, variances))
+        return positive - negative
+
+    def _moments(self, params: Array) -> tuple[Array, Array, Array | None]:
+        shifts, variances = self.posterior.project(params[:-1])
+        means = repeat_along(self.predictor(params), len(shifts)) + shifts
+        drawn = None if self.posterior.deviations is None else self.posterior.drawn(params[:-1])
+        return means, jnp.broadcast_to(variances, means.shape), drawn
 
     def logits(self, params: Array) -> Array:
-        mean, variance = self.predictor(params), self.variance(params)
-        if self.deviations is None:
-            return latent_logit(mean, variance)
-        each = mean[None] + self.drawn(params)
-        each = latent_logit(each, variance[None]) if self.spreads else each
-        return logsumexp(log_sigmoid(each), axis=0) - logsumexp(log_sigmoid(-each), axis=0)
+        return self._mixed_logits(*self._moments(params))
 
     def row_losses(self, params: Array) -> Array:
         return self.calibration().losses_at(self.logits(params))
 
-    def hessian_by_columns(self, params: Array, draws: int) -> Array:
-        """By automatic differentiation, a bounded number of columns at a time."""
-
-        def column(unit: Array) -> Array:
-            direction = unit.reshape(params.shape)
-            return jax.jvp(jax.grad(self.value), (params,), (direction,))[1].ravel()
-
-        block = 2**21 // (draws * self.targets.size)
-        return map_in_blocks(column, jnp.eye(params.size, dtype=params.dtype), block)
+    def logit_gradients(self, params: Array) -> tuple[Array, Array]:
+        """Each row's logit, (m,), and its derivative by the parameters, (d + 1, m)."""
+        logits, pull = jax.vjp(self._mixed_logits, *self._moments(params))
+        by_mean, by_variance, by_draw = pull(jnp.ones_like(logits))
+        level = sum_along(by_mean)[None]
+        slopes = self.features.values.T * level
+        slopes += self.posterior.pull_back(params[:-1], by_mean, by_variance, by_draw)
+        return logits, jnp.concatenate([slopes, level])
 
     def hessian(self, params: Array) -> Array:
-        if self.deviations is not None:
-            return self.hessian_by_columns(params, len(self.deviations.array))
-
-        def loss(moments: Array) -> Array:
-            return jnp.sum(self.weights * latent_loss(moments[0], moments[1], self.targets))
-
-        # Rows are independent, so two directions give every row's 2 × 2 second derivative.
-        moments = jnp.stack([self.predictor(params), self.variance(params)])
-        directions = jnp.broadcast_to(
-            jnp.eye(2, dtype=params.dtype)[..., None], (2, *moments.shape)
-        )
-        first, second = jax.vmap(
-            lambda direction: jax.jvp(jax.grad(loss), (moments,), (direction,)), out_axes=(None, 0)
-        )(directions)
-
-        by_mean = jnp.pad(self.features.values.T, ((0, 1), (0, 0)), constant_values=1)
-        by_variance, bend = jnp.zeros_like(by_mean), jnp.zeros((len(params),) * 2, params.dtype)
-        for block in self.spreads:
-            at, coef, total = block.index, params[block.index], _total(block.array, first[1])
-            if block.array.ndim == 2:
-                slope, total = coef[:, None] * block.array, jnp.diag(total)
-            else:
-                slope = contract(coef, block.array)
-            by_variance, bend = (
-                by_variance.at[at].add(2 * slope),
-                bend.at[np.ix_(at, at)].add(2 * total),
-            )
-        return bend + sum(
-            matmul(by_mean * row[:1] + by_variance * row[1:], side.T)
-            for row, side in zip(second, (by_mean, by_variance), strict=True)
-        )
+        """The expected one, Fisher's information. The loss is not convex, but this is never negative."""
+        logits, gradients = self.logit_gradients(params)
+        return matmul(gradients * repeat_along(self.row_curvature(logits), len(gradients)), gradients.T)
 
     def moments(self, weights: Array) -> Moments:
         """Those of the true features, which vary more than their posterior means."""
         if weights.ndim == 2:
             return jax.vmap(self.moments)(weights)
         total, first, second = Datafit.moments(self, weights)
-        for block in self.spreads:
-            variance = block.array if block.array.ndim == 2 else diagonal(block.array)
-            second = second.at[block.index].add(_total(variance, weights))
-        if self.deviations is not None:
-            variance = jnp.square(self.deviations.array).mean(axis=0)
-            second = second.at[self.deviations.index].add(_total(variance, weights))
-        return Moments(total, first, second)
+        variances = self.posterior.variances()
+        extra = matmul(variances, weights.sum(keepdims=True) if variances.shape[1] == 1 else weights)
+        return Moments(total, first, second + extra)
 
     def probe(self, params: Array, direction: Array) -> Probe:
         # If the errors explain every misplaced label, the loss levels off as coefficients grow.
         def wide_share(params: Array) -> Array:
-            variance = self.variance(params)
-            if self.deviations is not None:
-                variance += jnp.square(self.drawn(params)).mean(axis=0)
-            return jnp.sum(self.weights * (variance > _RUNAWAY_VARIANCE))
+            variances, log_shares = self.posterior.project(params[:-1])[1], self.posterior.log_shares
+            variance = variances[0] if log_shares is None else sum_along(variances * jnp.exp(log_shares))
+            if self.posterior.deviations is not None:
+                variance += jnp.square(self.posterior.drawn(params[:-1])).mean(axis=0)
+            return jnp.sum(jnp.where(variance > _RUNAWAY_VARIANCE, self.weights, 0))
 
         runaway = jax.vmap(wide_share)(jnp.atleast_2d(params)).max() > 0.5
         probe = self.calibration().probe(params, direction)

@@ -1,22 +1,26 @@
 """The multinomial likelihood, averaged over each row's posterior for its true features."""
 
 import functools
+import math
 from statistics import NormalDist
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.nn import logsumexp
 
+from ulr_jax import linalg
 from ulr_jax.likelihood.latent import Latent
 from ulr_jax.likelihood.softmax import Softmax
-from ulr_jax.tracing import contract, matmul, pytree
-from ulr_jax.uncertainty.cells import Block, safe_sqrt
-from ulr_jax.uncertainty.conditioning import correlation_root, diagonal
+from ulr_jax.measurement.description import safe_sqrt
+from ulr_jax.measurement.posterior import Posterior
+from ulr_jax.tracing import contract, map_in_blocks, matmul, pytree, repeat_along
 
 LEAST_POINTS = 64
 _MOST_POINTS = 512
+_MOST_TABULATED = 16
 
 
 @functools.lru_cache(maxsize=16)
@@ -36,49 +40,86 @@ def normal_points(count: int, dimensions: int) -> np.ndarray:
     return np.concatenate([points, -points])
 
 
-def square_root(spread: Block) -> Block:
-    """The sds for a block of variances, or the lower Cholesky factors of its covariances."""
-    if spread.array.ndim == 2:
-        return Block(safe_sqrt(spread.array), spread.columns)
-    sd = safe_sqrt(diagonal(spread.array))
-    return Block(sd[:, None] * correlation_root(spread.array), spread.columns)
+def _points_for(live: Array, count: int) -> Array:
+    """(count, n): `normal_points` in the `live` dimensions, so that idle ones change nothing."""
+    size = len(live)
+    if size > _MOST_TABULATED:
+        return jnp.asarray(normal_points(count, size))
+    table = np.zeros((size + 1, count, size))
+    for used in range(1, size + 1):
+        table[used, :, :used] = normal_points(count, used)
+    return jnp.asarray(table)[live.sum()][:, jnp.maximum(jnp.cumsum(live) - 1, 0)]
+
+
+def _root(covariances: Array) -> Array:
+    """The lower Cholesky factors of (k, k, ·) covariances, which may be singular."""
+    variance = jnp.diagonal(covariances).T
+    unit = lax.rsqrt(jnp.where(variance > 1e-20, variance, 1))
+    short = 1 - float(jnp.finfo(variance.dtype).eps) ** 0.6
+    eye = np.eye(len(variance), dtype=bool)[:, :, None]
+    correlations = jnp.where(eye, 1, short * covariances * unit[:, None] * unit[None])
+    return safe_sqrt(variance)[:, None] * jnp.moveaxis(linalg.cholesky(correlations.T), 0, -1)
+
+
+class Roots(NamedTuple):
+    """Square roots of a `Posterior`'s normal parts.
+
+    Attributes:
+        components: (C, k, k, ·).
+        spreads: Sds, (n, ·), or Cholesky factors, (n, n, ·).
+    """
+
+    components: Array
+    spreads: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> "Roots":
+        size = len(posterior.placement)
+        first, second = np.indices((size, size))
+        larger, smaller = np.maximum(first, second), np.minimum(first, second)
+        whole = jnp.asarray(posterior.covariance)[:, larger * (larger + 1) // 2 + smaller]
+        arrays = [jnp.asarray(spread.array) for spread in posterior.spreads]
+        spreads = tuple(safe_sqrt(array) if array.ndim == 2 else _root(array) for array in arrays)
+        return cls(lax.map(_root, whole) if size else whole, spreads)
 
 
 @pytree
 class LatentSoftmax(Latent):
-    """The multinomial loss. Past two classes it has no closed form, and takes `normal_points`.
+    """The multinomial loss. Past two classes it has no closed form, and takes `normal_points`."""
 
-    Attributes:
-        roots: The `square_root` of each of `spreads`.
-    """
-
-    roots: tuple[Block, ...]
+    roots: Roots
 
     def calibration(self) -> Softmax:
         return Softmax(self.features, self.targets, self.weights, self.offset)
 
     @property
     def points(self) -> int:
-        """How many points each row is averaged over; each posterior draw gets equally many."""
-        draws = 1 if self.deviations is None else len(self.deviations.array)
-        dimensions = sum(len(block.columns) for block in self.roots)
+        """How many points each component is averaged over; each posterior draw gets equally many."""
+        deviations = self.posterior.deviations
+        draws = 1 if deviations is None else len(deviations.array)
+        dimensions = len(self.posterior.placement) + sum(map(len, self.roots.spreads))
         wanted = min(max(LEAST_POINTS, 4 * dimensions), _MOST_POINTS)
         return 2 * draws * -(-wanted // (2 * draws)) if dimensions else draws
 
-    def _scatter(self, params: Array) -> Array:
-        """What each point adds to one class's logit, (points, 1 or m)."""
-        total = jnp.zeros((self.points, 1), params.dtype)
-        if self.deviations is not None:
-            total += jnp.tile(self.drawn(params), (self.points // len(self.deviations.array), 1))
-        ends = np.cumsum([len(block.columns) for block in self.roots])
-        for block, end in zip(self.roots, ends, strict=True):
-            coef, size = params[block.index], len(block.columns)
-            if block.array.ndim == 2:
-                loadings = coef[:, None] * block.array
-            else:
-                loadings = contract(coef, block.array)
-            points = normal_points(self.points, int(ends[-1]))[:, end - size : end]
-            total += matmul(points.astype(params.dtype), loadings)
+    def _scatter(self, coef: Array, root: Array, offsets: Array | None) -> Array:
+        """What each point of one component adds to one class's logit, (points, 1 or m)."""
+        posterior, own = self.posterior, matmul(self.posterior.placement, coef)
+        total = jnp.zeros((self.points, 1), coef.dtype)
+        if offsets is not None:
+            total += matmul(own, offsets)[None]
+        if posterior.deviations is not None:
+            total += jnp.tile(posterior.drawn(coef), (self.points // len(posterior.deviations.array), 1))
+        loadings, live = [contract(own, root)], [(posterior.placement != 0).any(axis=1)]
+        for spread, array in zip(posterior.spreads, self.roots.spreads, strict=True):
+            part = coef[spread.index]
+            loadings.append(part[:, None] * array if array.ndim == 2 else contract(part, array))
+            live.append((array != 0).any(axis=range(1, array.ndim)))
+        if not sum(map(len, live)):
+            return total
+        points, first = _points_for(jnp.concatenate(live), self.points).astype(coef.dtype), 0
+        for block in loadings:
+            total += matmul(points[:, first : first + len(block)], block)
+            first += len(block)
         return total
 
     def logits(self, params: Array) -> Array:
@@ -86,14 +127,25 @@ class LatentSoftmax(Latent):
             offset = self.offset
             if offset is not None:
                 offset = offset[1] - offset[0] if offset.ndim == 2 else None
-            fields = (self.targets, self.weights, offset, self.spreads, self.deviations)
-            lead = Latent(self.features, *fields).logits(params[1] - params[0])
+            binary = Latent(self.features, self.targets, self.weights, offset, self.posterior)
+            lead = binary.logits(params[1] - params[0])
             return jnp.stack([-lead, lead]) / 2
-        each = self.predictor(params)[:, None] + jax.vmap(self._scatter)(params)
-        return logsumexp(jax.nn.log_softmax(each, axis=0), axis=1) - np.log(self.points).item()
+        predictor = self.predictor(params)
+
+        def log_probabilities(component: tuple[Array, Array | None]) -> Array:
+            scatter = jax.vmap(lambda coef: self._scatter(coef, *component))(params[:, :-1])
+            each = jax.nn.log_softmax(repeat_along(predictor, self.points, 1) + scatter, axis=0)
+            return logsumexp(each, axis=1) - math.log(self.points)
+
+        return self.over_components(log_probabilities, (self.roots.components, self.posterior.offsets))
 
     def hessian(self, params: Array) -> Array:
-        return self.hessian_by_columns(params, self.points)
+        """Fisher's information, from the logits' derivatives, a bounded number at a time."""
+        logits, push = jax.linearize(self.logits, params)
+        pull, curvature = jax.linear_transpose(push, params), self.calibration().curvature_at(logits)
+        block = 2**21 // (self.points * self.targets.size)
+        units = jnp.eye(params.size, dtype=params.dtype).reshape(-1, *params.shape)
+        return map_in_blocks(lambda unit: pull(curvature(push(unit)))[0].ravel(), units, block)
 
     def null_params(self, shares: Array) -> Array:
         return self.calibration().null_params(shares)

@@ -33,10 +33,6 @@ class Posterior:
     deviations: Columns | None = None
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.mean.shape
-
-    @property
     def components(self) -> int:
         return len(self.covariance)
 
@@ -53,8 +49,8 @@ class Posterior:
         shift = jnp.zeros((1, 1), coef.dtype) if self.offsets is None else matmul(own, self.offsets)
         return shift, jnp.where(variance < 0, 0, variance)
 
-    def pull_back(self, coef: Array, by_shift: Array, by_variance: Array) -> Array:
-        """(d, m): each row's derivative by `coef`, from its (C, m) ones by `project`'s results."""
+    def pull_back(self, coef: Array, by_shift: Array, by_variance: Array, by_draw: Array | None) -> Array:
+        """(d, m): each row's derivative by `coef`, from those by `project` and by `drawn`."""
         own = matmul(self.placement, coef)
         first, second = np.tril_indices(len(own))
         eye = np.eye(len(own), dtype=coef.dtype)
@@ -69,6 +65,9 @@ class Posterior:
             part, array = coef[spread.index], spread.array
             slope = part[:, None] * array if array.ndim == 2 else contract(part, array)
             rows = rows.at[spread.index].add(2 * slope * sum_along(by_variance)[None])
+        if self.deviations is not None and by_draw is not None:
+            drawn = sum_along(self.deviations.array * by_draw[:, None])
+            rows = rows.at[self.deviations.index].add(drawn)
         return rows
 
     def drawn(self, coef: Array) -> Array:

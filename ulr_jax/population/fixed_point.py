@@ -4,18 +4,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from ulr_jax import linalg
-from ulr_jax.tracing import AnyArray, map_in_blocks, matmul, select
+from ulr_jax.population.row_algebra import dot
+from ulr_jax.population.rows import choose, constant, ravel, repeat_while
+from ulr_jax.tracing import AnyArray, map_in_blocks, matmul, namespace
 
 _MEMORY = 8
 _MAX_STEPS = 1000
 _PATIENCE = 8
 _LARGEST_DIRECT = 48
 # A squared residual under this may be rounding, once it has stopped falling.
-_NEGLIGIBLE = 1e-7
+_NEGLIGIBLE = 1e-6
 
 Residual = Callable[[Array], tuple[Array, Array]]
 
@@ -33,13 +35,13 @@ class _State(NamedTuple):
     steps: Array
 
 
-def _iterate(residual_at: Residual, start: Array, goal: AnyArray = 0.0) -> tuple[Array, Array]:
+def _iterate(residual_at: Residual, start: AnyArray, goal: AnyArray = 0.0) -> tuple[AnyArray, AnyArray]:
     """The limit of x ← x + residual, and whether it was reached. Residuals come with a size."""
-    eps = jnp.finfo(start.dtype).eps
-    goal = jnp.clip(goal, eps**1.5, 1e-5)
-    slots = jnp.arange(_MEMORY)[:, None]
+    xp, eps = namespace(start), float(np.finfo(start.dtype).eps)
+    goal = xp.clip(goal, 10 * eps**1.5, 1e-5)
+    slots = np.arange(_MEMORY, dtype=np.int32)[:, None]
 
-    def unfinished(state: _State) -> Array:
+    def unfinished(state: _State) -> AnyArray:
         stuck = (state.idle >= _PATIENCE) & (state.size < _NEGLIGIBLE)
         return (state.size > goal) & ~stuck & (state.steps < _MAX_STEPS)
 
@@ -47,15 +49,15 @@ def _iterate(residual_at: Residual, start: Array, goal: AnyArray = 0.0) -> tuple
         residual, size = residual_at(state.trial)
         image = state.trial + residual
         slot = (slots == state.accepted % _MEMORY) & (state.accepted > 0)
-        residuals = jnp.where(slot, (residual - state.residual)[None], state.residual_changes)
-        images = jnp.where(slot, (image - state.image)[None], state.image_changes)
-        length = jnp.sqrt(jnp.sum(residuals * residuals, axis=1, keepdims=True))
-        unit = jnp.where(length > 0, 1 / length, 0)
+        residuals = xp.where(slot, (residual - state.residual)[None], state.residual_changes)
+        images = xp.where(slot, (image - state.image)[None], state.image_changes)
+        length = xp.sqrt((residuals * residuals).sum(axis=1, keepdims=True))
+        unit = xp.where(length > 0, 1 / length, 0)
         directions = residuals * unit
-        gram = matmul(directions, directions.T) + 100 * eps * jnp.eye(_MEMORY, dtype=size.dtype)
-        mix = linalg.solve(gram, matmul(directions, residual))
+        gram = dot(directions, directions.T) + 100 * eps * xp.eye(_MEMORY, dtype=size.dtype)
+        mix = (np.linalg.solve if xp is np else linalg.solve)(gram, dot(directions, residual))
         accepted = state._replace(
-            trial=image - matmul(mix, images * unit),
+            trial=image - dot(mix, images * unit),
             residual=residual,
             image=image,
             size=size,
@@ -66,22 +68,22 @@ def _iterate(residual_at: Residual, start: Array, goal: AnyArray = 0.0) -> tuple
         # An extrapolation that made things worse gives way to the plain step, which is safe.
         rejected = state._replace(
             trial=state.image,
-            residual_changes=jnp.zeros_like(residuals),
-            image_changes=jnp.zeros_like(images),
-            accepted=jnp.int32(1),
+            residual_changes=xp.zeros_like(residuals),
+            image_changes=xp.zeros_like(images),
+            accepted=np.int32(1),
         )
         progress = size < state.least_size / 2
-        return select((state.accepted > 1) & ~(size < 4 * state.size), rejected, accepted)._replace(
-            least_size=jnp.where(progress, size, state.least_size),
-            idle=jnp.where(progress, 0, state.idle + 1),
+        return choose((state.accepted > 1) & ~(size < 4 * state.size), rejected, accepted)._replace(
+            least_size=xp.where(progress, size, state.least_size),
+            idle=xp.where(progress, 0, state.idle + 1),
             steps=state.steps + 1,
         )
 
-    history, zero = jnp.zeros((_MEMORY, start.size), start.dtype), jnp.int32(0)
-    large = jnp.full((), jnp.inf, start.dtype)
+    history, zero = xp.zeros((_MEMORY, start.size), start.dtype), np.int32(0)
+    large = xp.full((), np.inf, start.dtype)
     state = _State(start, start, start, large, history, history, zero, large, zero, zero)
-    state = lax.while_loop(unfinished, advance, state)
-    return state.image, state.size <= jnp.maximum(goal, _NEGLIGIBLE)
+    state = repeat_while(unfinished, advance, state)
+    return state.image, state.size <= xp.maximum(goal, _NEGLIGIBLE)
 
 
 def fixed_point(
@@ -90,23 +92,25 @@ def fixed_point(
     """Iterates `update` to its limit, which is differentiable by `data`.
 
     Args:
-        update: Takes parameters and `data`. Returns better parameters, and the mean square of a
+        update: Takes parameters and `data`. Returns better parameters, and the squared size of a
             residual that is zero at the limit and of order one far from it.
         start: A pytree of parameters, each of order one.
         data: Everything else that `update` depends on.
-        goal: The mean square at which to stop.
+        goal: The squared size at which to stop.
 
     Returns:
         The limit, and whether it was reached.
     """
-    flat, unravel = ravel_pytree(lax.stop_gradient(start))
+    flat, unravel = ravel(constant(start))
 
     def residual_at(point: Array, data: Any) -> tuple[Array, Array]:
         image, size = update(unravel(point), data)
-        return ravel_pytree(image)[0] - point, size
+        return ravel(image)[0] - point, size
 
-    constant, goal = lax.stop_gradient((data, goal))
-    limit, reached = _iterate(lambda point: residual_at(point, constant), flat, goal)
+    fixed, goal = constant((data, goal))
+    limit, reached = _iterate(lambda point: residual_at(point, fixed), flat, goal)
+    if namespace(limit) is np:
+        return unravel(limit), reached
     limit = lax.custom_root(
         lambda point: residual_at(point, data)[0],
         limit,

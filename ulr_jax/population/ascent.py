@@ -1,0 +1,93 @@
+"""Climbs a mixture's likelihood by damped quasi-Newton steps (Levenberg and Marquardt).
+
+The scores' outer product serves as the curvature while the likelihood still rises fast. Near the
+top it is refined by BFGS updates, which cost no products over the rows.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ulr_jax import linalg
+from ulr_jax.population.objective import Evaluation, MixtureLoss
+from ulr_jax.tracing import inner, matmul, select
+
+_FAST_RISE = 3.0
+_REFRESH = 25
+
+
+class Summit(NamedTuple):
+    """Where a climb ended. `remaining` is the rise in log likelihood that one more step promised."""
+
+    params: Array
+    at: Evaluation
+    remaining: Array
+    steps: Array
+
+
+class _State(NamedTuple):
+    summit: Summit
+    step: Array
+    damping: Array
+    refresh: Array
+
+
+def climb(
+    loss: MixtureLoss, start: Array, goal: Array, max_steps: Array, information: Array | None = None
+) -> Summit:
+    """Until a step promises less than `goal`. Given an `information`, it computes none."""
+
+    def advance(state: _State) -> _State:
+        (params, old, _, steps), step = state.summit, state.step
+        new = loss.evaluate(params + step, information is None and state.refresh)
+        change, image = new.gradient - old.gradient, matmul(old.information, step)
+        bend = inner(step, image)
+        promised = -inner(old.gradient, step) - bend / 2
+        # Float32 cannot resolve a small rise in a large sum, but the gradients can.
+        noise = 16 * jnp.finfo(step.dtype).eps * (jnp.abs(old.value) + loss.weights.sum())
+        rise = old.value - new.value
+        small = (promised < 4 * noise) & (jnp.abs(rise) < 8 * noise)
+        rise = jnp.where(small, -inner(old.gradient + new.gradient, step) / 2, rise)
+        first = steps == 0
+        accepted = first | ((rise > 0) & jnp.isfinite(new.gradient).all())
+
+        # Powell's damping keeps the update positive definite where the likelihood is not concave.
+        measured = inner(step, change)
+        mix = jnp.where(measured < 0.2 * bend, 0.8 * bend / (bend - measured), 1)
+        change = mix * change + (1 - mix) * image
+        update = jnp.outer(change, change) / inner(step, change) - jnp.outer(image, image) / bend
+        curvature = old.information + jnp.where(jnp.isfinite(update).all(), update, 0)
+        if information is None:
+            curvature = jnp.where(state.refresh, new.information, curvature)
+        params, at = select(accepted, (params + step, new._replace(information=curvature)), (params, old))
+
+        ratio = rise / promised
+        factor = jnp.where(accepted, jnp.where(ratio > 0.6, 0.25, jnp.where(ratio > 0.25, 0.8, 2.0)), 6.0)
+        damping = jnp.clip(state.damping * jnp.where(first, 1.0, factor).astype(step.dtype), 1e-6, 1e6)
+        unit = lax.rsqrt(jnp.diagonal(at.information) + 1)
+        scaled = at.information * jnp.outer(unit, unit) + damping * jnp.eye(len(unit), dtype=unit.dtype)
+        step = -unit * linalg.solve(scaled, unit * at.gradient)
+        solved = jnp.isfinite(step).all()
+        # Heavy damping shortens a step without bringing the top any nearer.
+        remaining = jnp.where(solved, -inner(at.gradient, step) * (0.5 + damping), jnp.inf)
+        refresh = jnp.where(accepted, first | (rise > _FAST_RISE), state.refresh) | ~solved
+        refresh |= steps % _REFRESH == _REFRESH - 1
+        return _State(Summit(params, at, remaining, steps + 1), jnp.where(solved, step, 0), damping, refresh)
+
+    def unfinished(state: _State) -> Array:
+        summit = state.summit
+        return (summit.remaining > goal) & (summit.steps < max_steps) & (state.damping < 1e6)
+
+    dtype, zeros = start.dtype, jnp.zeros_like(start)
+    blank = Evaluation(
+        jnp.zeros((), dtype),
+        zeros,
+        jnp.zeros((), dtype),
+        jnp.diag(zeros) if information is None else information,
+        zeros,
+        jnp.zeros((len(loss.base.gates), 4, len(loss.setting.live)), dtype),
+    )
+    summit = Summit(start, blank, jnp.full((), jnp.inf, dtype), jnp.int32(0))
+    damping = jnp.asarray(0.01 if information is None else 1e-4, dtype)
+    return lax.while_loop(unfinished, advance, _State(summit, zeros, damping, jnp.bool_(True))).summit

@@ -1,0 +1,142 @@
+"""Fits one normal population, without the labels, by an accelerated EM algorithm.
+
+The noisy columns are regressed on the design. One imaginary row joins the data, whose true values
+scatter as much as a typical error does. It keeps the covariance positive definite where the errors
+hide it, and is too small to matter in any direction that the readings resolve.
+"""
+
+from types import ModuleType
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ulr_jax import linalg
+from ulr_jax.population.basis import LEAST_VARIANCE, Weights, as_readings, crowding
+from ulr_jax.population.conditioning import MISSING, Evidence, condition
+from ulr_jax.population.fixed_point import fixed_point
+from ulr_jax.population.row_algebra import diagonal, dot, over_rows
+from ulr_jax.population.rows import block_size, constant, map_rows, suits_numpy, to_host
+from ulr_jax.population.study import Rows
+from ulr_jax.tracing import AnyArray, host_or_device, namespace
+
+_LEAST_PRIOR_SHARE = 1e-6
+
+
+class Regression(NamedTuple):
+    """Noisy columns = slopes · design + root · standard normal noise."""
+
+    slopes: AnyArray
+    root: AnyArray
+
+
+class Normal(NamedTuple):
+    """A fitted normal, and what it leaves of each row.
+
+    Attributes:
+        pull, precision: r and the diagonal of A, as in `conditioning`; (k, ·).
+        reliability: The least share of the true variance that the readings reveal, in any direction.
+    """
+
+    slopes: AnyArray
+    covariance: AnyArray
+    pull: AnyArray
+    precision: AnyArray
+    reliability: AnyArray
+    converged: AnyArray
+
+
+class _Data(NamedTuple):
+    evidence: Evidence
+    design: AnyArray
+    weights: AnyArray
+    prior_share: AnyArray
+    prior_variance: AnyArray
+
+
+def prior_variance(rows: Rows, weights: Weights, live: AnyArray) -> AnyArray:
+    """(k,): the imaginary row's. It grows to the readings' own as the columns rival the rows."""
+    xp, sd = namespace(rows, weights), rows.evidence.sd
+    trust = (1 + sd * sd) ** -2
+    typical = over_rows(trust * sd * sd, weights.shares) / xp.maximum(over_rows(trust, weights.shares), 1e-15)
+    columns = live.sum() + (dot(rows.design[:-1] ** 2, weights.shares) > LEAST_VARIANCE).sum()
+    return xp.minimum(typical + crowding(columns, weights) + 1e-3, 1)
+
+
+def fit_normal(rows: Rows, weights: Weights, live: AnyArray, tol: AnyArray, sharded: bool) -> Normal:
+    """Differentiable by the rows and weights. `tol` is that of `fit`."""
+    xp = namespace(rows, weights)
+    share = xp.maximum(1 / (weights.total + 1), _LEAST_PRIOR_SHARE)
+    variance = prior_variance(rows, weights, live)
+    bulk = (rows.evidence, rows.design, (1 - share) * weights.shares)
+    start = _by_moments(*constant((*bulk, live)))
+    if xp is np and not suits_numpy(len(weights.shares), rows.evidence.numbers_per_row):
+        bulk = jax.device_put(bulk)
+    data = _Data(*bulk, share, variance)
+    size = block_size(rows.evidence.numbers_per_row, sharded)
+    fit, converged = fixed_point(lambda *both: _improve(*both, size), start, data, tol * tol / 10)
+    root = xp.tril(fit.root)
+    (pull, precision), (_, _, information) = _visit(*constant((fit, data)), size)
+    idle = xp.diag(xp.where(live, 0, 1).astype(root.dtype))
+    reliability = linalg.eigh(dot(dot(root.T, information), root) + idle)[0][0]
+    return Normal(fit.slopes, dot(root, root.T), pull, precision, reliability, converged)
+
+
+def _by_moments(evidence: Evidence, design: AnyArray, weights: AnyArray, live: AnyArray) -> Regression:
+    """A start: the standardised readings' moments, less those of their errors."""
+    xp, (values, sd) = namespace(evidence, design, weights), as_readings(evidence)
+    noise = sd * sd
+    trust = xp.broadcast_to(xp.where(sd < MISSING, 1 / (1 + noise), 0), values.shape)
+    weighted = trust * weights[None]
+    pairs, trusted = dot(weighted, trust.T) + 1e-6, values * weighted
+    moments = dot(trusted, (values * trust).T) - xp.diag((weighted * (trust * noise)).sum(axis=1))
+    slopes = dot(trusted, design.T) / (weighted.sum(axis=1, keepdims=True) + 1e-6)
+    idle = xp.diag(xp.where(live, 0, 1).astype(sd.dtype))
+    levels, axes = linalg.eigh(moments / pairs - dot(slopes, slopes.T) + idle)
+    # A negative variance shows how rough the moments are.
+    levels = xp.maximum(levels, xp.clip(-levels.min(), 0.01, 0.2))
+    return Regression(slopes, linalg.cholesky(dot(axes * levels[None], axes.T)))
+
+
+@host_or_device
+def _sums(
+    xp: ModuleType, fit: Regression, evidence: Evidence, design: AnyArray, weights: AnyArray, size: int
+) -> tuple[tuple[AnyArray, ...], tuple[AnyArray, ...]]:
+    covariance = dot(xp.tril(fit.root), xp.tril(fit.root).T)[:, :, None]
+
+    def one_block(block: tuple[Evidence, AnyArray], weights: AnyArray) -> tuple[tuple[AnyArray, ...], ...]:
+        result = condition(dot(fit.slopes, block[1]), covariance, block[0])
+        weighted = result.pull * weights[None]
+        sums = dot(weighted, block[1].T), dot(weighted, result.pull.T), over_rows(result.inverse, weights)
+        return (result.pull, diagonal(result.inverse)), sums
+
+    return map_rows(one_block, (evidence, design), weights, size)
+
+
+def _visit(fit: Regression, data: _Data, size: int) -> tuple[tuple[AnyArray, ...], tuple[AnyArray, ...]]:
+    """Each row's r and diagonal of A; and the weighted sums of r designᵀ, of r rᵀ and of A."""
+    result = _sums(fit, *data[:3], size=size)
+    return to_host(result) if namespace(fit) is np else result
+
+
+def _improve(fit: Regression, data: _Data, size: int) -> tuple[Regression, AnyArray]:
+    """One step towards the optimum, and the squared size of the gradient there."""
+    xp, share = namespace(fit), data.prior_share
+    root, eye = xp.tril(fit.root), xp.eye(len(fit.root), dtype=fit.root.dtype)
+    cross, scatter, information = _visit(fit, data, size)[1]
+    # In units of the current root, where EM's own step is the gradient.
+    whiten = dot(root.T, linalg.inverse(dot(root, root.T)))
+    cross = dot(root.T, cross)
+    scatter = dot(dot(root.T, scatter), root) + share * dot(whiten * data.prior_variance[None], whiten.T)
+    information = dot(dot(root.T, information), root) + share * eye
+    gradient = scatter - information
+
+    # Dividing the gradient by the share of the information that the errors leave is faster, and
+    # still neither overshoots nor leaves the positive definite cone.
+    levels, axes = linalg.eigh(information)
+    boost = dot(axes * xp.maximum(levels, constant(share))[None] ** -0.5, axes.T)
+    step = dot(dot(boost, gradient), boost)
+    # A slightly shorter step leaves room for rounding in the factorisation.
+    growth = linalg.cholesky(eye + 0.999 * step)
+    improved = Regression(fit.slopes + dot(root, cross), dot(root, growth))
+    return improved, (gradient * step).sum() + (cross * cross).sum()

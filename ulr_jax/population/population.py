@@ -1,0 +1,152 @@
+"""What a corrected fit learns about the true features, and keeps for prediction."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ulr_jax.population.row_algebra import dot
+from ulr_jax.population.scale import Scale
+from ulr_jax.population.shifted_lognormal import ShiftedLognormal
+from ulr_jax.tracing import AnyArray, namespace, pytree, static
+
+
+class Basis(NamedTuple):
+    """The coordinates in which the population is a mixture. Fields are (d,) but for `covariance`.
+
+    A modelled column goes to its even scale, and is then standardised. The other columns, which
+    were exact in training, are whitened; with a constant they make the design.
+
+    Attributes:
+        modelled: Which columns had errors, limits or missing cells.
+        scale: To the even scale.
+        error_variance: Of one reading on that scale, for columns of replicates.
+        centre, unit: Of the modelled columns on that scale.
+        mean, covariance: Of the other columns.
+    """
+
+    modelled: AnyArray
+    scale: Scale | ShiftedLognormal
+    error_variance: AnyArray
+    centre: AnyArray
+    unit: AnyArray
+    mean: AnyArray
+    covariance: AnyArray
+
+
+class Bars(NamedTuple):
+    """An error bar as one more reading of its cell, for k columns:
+
+        log sd = by_truth · truth + by_label · labels + by_design · design + normal noise.
+
+    Attributes:
+        by_truth, log_variance: (k,); the variance is the noise's.
+        by_label, by_design: (k, T) and (k, p).
+    """
+
+    by_truth: AnyArray
+    log_variance: AnyArray
+    by_label: AnyArray
+    by_design: AnyArray
+
+
+class Outcome(NamedTuple):
+    """A working logistic model of T labels, through which they inform the population's fit."""
+
+    by_truth: AnyArray
+    by_design: AnyArray
+
+
+class Mixture(NamedTuple):
+    """C normal regressions of k columns on a design of p, whose shares follow a softmax in it.
+
+    Attributes:
+        slopes: (C, k, p).
+        covariances: (C, k, k).
+        gates: (C, p).
+    """
+
+    slopes: AnyArray
+    covariances: AnyArray
+    gates: AnyArray
+    bars: Bars
+    outcome: Outcome
+
+    def moved(self, columns: AnyArray, design: AnyArray) -> "Mixture":
+        """With its columns and design taken to new places by (k′, k) and (p′, p) zeros and ones."""
+        bars, outcome = self.bars, self.outcome
+        return Mixture(
+            dot(dot(columns[None], self.slopes), design.T),
+            dot(dot(columns[None], self.covariances), columns.T),
+            dot(self.gates, design.T),
+            Bars(*(dot(columns, x) for x in (*bars[:3], dot(bars.by_design, design.T)))),
+            Outcome(dot(outcome.by_truth, columns.T), dot(outcome.by_design, design.T)),
+        )
+
+    @classmethod
+    def of_normal(cls, slopes: AnyArray, covariance: AnyArray, room: int, labels: int) -> "Mixture":
+        """One normal, with room for more components."""
+        xp, (count, width) = namespace(slopes, covariance), slopes.shape
+
+        def zeros(*shape: int) -> AnyArray:
+            return xp.zeros(shape, slopes.dtype)
+
+        return cls(
+            xp.stack([slopes] * room),
+            xp.stack([covariance] * room),
+            zeros(room, width),
+            Bars(zeros(count), zeros(count), zeros(count, labels), zeros(count, width)),
+            Outcome(zeros(labels, count), zeros(labels, width)),
+        )
+
+
+class Form(NamedTuple):
+    """Which parts of a `Mixture` the data asked for.
+
+    Attributes:
+        components: How many are in use; they come first.
+        joint: Whether the labels informed the fit.
+        informative: For each column, whether its error bars are evidence of the truth.
+    """
+
+    components: AnyArray
+    joint: AnyArray
+    informative: AnyArray
+
+    @property
+    def flexible(self) -> AnyArray:
+        """Whether this is more than one normal, fitted without the labels."""
+        return (self.components > 1) | self.joint
+
+
+@pytree
+class Population:
+    """The distribution of the true features, in a model's scaling.
+
+    Its shapes follow from those of the data alone, so the populations of a batch of fits stack.
+
+    Attributes:
+        basis: The coordinates of `mixture`.
+        mixture: Over all d columns; zero for those that are not modelled.
+        form: What is in use of `mixture`.
+        label_mean: (T,) in training. `Bars` take the labels less this.
+        identified: (d,), False where the errors leave nothing to learn of a column.
+        determined: Whether there were rows enough for so many noisy columns.
+        converged: Whether the fit reached its optimum.
+        noisy: The columns that may be modelled or bent.
+        replicated: Those that have an `error_variance`.
+    """
+
+    basis: Basis
+    mixture: Mixture
+    form: Form
+    label_mean: AnyArray
+    identified: AnyArray
+    determined: AnyArray
+    converged: AnyArray
+    noisy: tuple[int, ...] = static()
+    replicated: tuple[int, ...] = static()
+
+
+def placement(chosen: tuple[int, ...] | np.ndarray, among: int, dtype: np.dtype) -> np.ndarray:
+    """(len(chosen), among), with a one at each chosen place."""
+    return (np.asarray(chosen, int)[:, None] == np.arange(among)[None]).astype(dtype)

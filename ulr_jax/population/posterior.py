@@ -1,0 +1,187 @@
+"""Each row's true features, given its readings and the population."""
+
+import dataclasses
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ulr_jax.measurement.description import FAR, safe_sqrt, surely_none
+from ulr_jax.measurement.posterior import Posterior
+from ulr_jax.measurement.readings import Readings
+from ulr_jax.population.conditioning import Conditional, Evidence, condition
+from ulr_jax.population.population import Population, placement
+from ulr_jax.population.row_algebra import diagonal, dot, outer, stretch, total
+from ulr_jax.population.rows import block_size, log_softmax, map_leading, map_rows, suits_numpy, to_host
+from ulr_jax.population.scale import Scale
+from ulr_jax.population.study import Layout, Local, Units, bar_terms, localise, with_bars
+from ulr_jax.population.truncation import Rule, truncate, whole_normal
+from ulr_jax.programs import eager, stage
+from ulr_jax.tracing import AnyArray, is_concrete, namespace, on_cpu
+
+
+def true_features(
+    readings: Readings,
+    population: Population,
+    labels: AnyArray | None = None,
+    counts: AnyArray | None = None,
+) -> Posterior:
+    """The posterior of each row, before its label is seen.
+
+    Training rows pass their (T, m) `labels` and their `counts`. A label then serves only to read
+    the row's error bars, which may depend on it; that of a row with no count is never used.
+    """
+    layout = layout_for(readings, population)
+    if not layout.noisy:
+        return _exact(readings)
+    on_host = eager(readings, population, labels, counts) and on_cpu() and not readings.sharded
+    if is_concrete(population):
+        population = _trimmed(to_host(population))
+    if labels is None or surely_none(population.form.informative):
+        labels = counts = None
+    if not on_host:
+        return _staged(readings, population, labels, counts, layout=layout)
+    readings, labels, counts = to_host((readings, labels, counts))
+    with np.errstate(all="ignore"):
+        return _posterior(readings, population, labels, counts, layout)
+
+
+def layout_for(readings: Readings, population: Population) -> Layout:
+    unknown = [column for column in readings.replicated if column not in population.replicated]
+    if unknown:
+        raise ValueError(
+            f"the model was not fitted to replicates of column {unknown[0]}, so it has no error"
+            " variance for them: pass Gaussian(mean, sd)"
+        )
+    basis, more = population.basis, population.noisy
+    if is_concrete(basis):
+        more = tuple(np.flatnonzero(np.asarray(basis.modelled) | np.asarray(basis.scale.bent)).tolist())
+    return Layout.of(readings, basis.modelled, more)
+
+
+def _trimmed(population: Population) -> Population:
+    """A concrete population, without its spare room if one component serves."""
+    if population.form.components > 1:
+        return population
+    mixture = population.mixture
+    first = mixture._replace(**{name: getattr(mixture, name)[:1] for name in ("slopes", "covariances", "gates")})
+    return dataclasses.replace(population, mixture=first)
+
+
+def _exact(readings: Readings) -> Posterior:
+    dtype, columns = readings.values.dtype, readings.shape[1]
+    nothing = np.zeros((0, columns), dtype), np.zeros((1, 0, 1), dtype)
+    return Posterior(readings.values, *nothing, spreads=readings.spreads, deviations=readings.deviations)
+
+
+def _posterior(
+    readings: Readings,
+    population: Population,
+    labels: AnyArray | None,
+    counts: AnyArray | None,
+    layout: Layout,
+) -> Posterior:
+    xp, dtype = namespace(readings, population), readings.values.dtype
+    local = localise(readings, population, layout)
+    local = local._replace(evidence=_with_bars(local, population.label_mean, labels, counts))
+    at = np.array(layout.noisy, int)
+    values = readings.values.T[at]
+    size = block_size(local.evidence.numbers_per_row, readings.sharded)
+    if xp is np and suits_numpy(len(values.T), local.evidence.numbers_per_row * len(local.mixture.gates)):
+        mean, *rest = _moments(local, values, size)
+    else:
+        mean, *rest = _staged_moments(local, values, size=size)
+        mean = np.asarray(mean) if xp is np else mean
+    if xp is np:
+        whole = readings.values.copy()
+        whole[:, at] = mean.T
+    else:
+        whole = readings.values.at[:, at].set(mean.T)
+    place = xp.where(local.live[:, None], placement(at, readings.shape[1], dtype), 0)
+    return Posterior(whole, place, *rest, readings.spreads, readings.deviations)
+
+
+def _with_bars(
+    local: Local, label_mean: AnyArray, labels: AnyArray | None, counts: AnyArray | None
+) -> Evidence:
+    if surely_none(local.form.informative) or local.evidence.correlation is not None:
+        return local.evidence
+    xp, bars = namespace(local), local.mixture.bars
+    seen = np.zeros((1, 1), bool) if labels is None or counts is None else counts[None] > 0
+    deviations = xp.where(seen, 0 if labels is None else labels[: len(label_mean)] - label_mean[:, None], xp.zeros_like(label_mean)[:, None])
+    slope, level, variance = bar_terms(bars, local.covariates, deviations)
+    unseen = dot(bars.by_label**2, label_mean * (1 - label_mean))[:, None]
+    variance = variance + xp.where(seen, 0, unseen)
+    return with_bars(local.evidence, slope, level, variance, local.form.informative)[0]
+
+
+def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray | None, ...]:
+    """The (k, m) mean, and the `covariance`, `log_shares` and `offsets` of a `Posterior`."""
+    xp, mixture, count = namespace(local), local.mixture, local.form.components
+    first, second = np.tril_indices(len(values))
+
+    def one_block(block: tuple[AnyArray, ...], _: AnyArray) -> tuple[tuple[AnyArray | None, ...], None]:
+        evidence, design, covariates, centre, values = block
+        units = local.units._replace(centre=centre)
+        exact = ((evidence.sd == 0) & ~evidence.bounded) | ~local.live[:, None]
+
+        def component(normal: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray, AnyArray]:
+            result = condition(dot(normal[0], design), normal[1][:, :, None], evidence)
+            mean, covariance = _in_scaled_units(result, evidence, units, xp)
+            packed = xp.where((local.live[first] & local.live[second])[:, None], covariance[first, second], 0)
+            return xp.where(exact, values, mean), packed, result.log_density
+
+        means, covariances, densities = map_leading(component, mixture[:2], count, xp)
+        if len(means) == 1:
+            return (means[0], covariances, None, None), None
+        used = (np.arange(len(means), dtype=np.int32) < count)[:, None]
+        log_shares = log_softmax(xp.where(used, dot(mixture.gates, covariates) + densities, -FAR))
+        mean = xp.where(exact, values, total(means * stretch(xp.exp(log_shares), len(values), 1)))
+        offsets = xp.where(used[:, None], means - stretch(mean, len(means)), 0)
+        return (mean, covariances, xp.maximum(log_shares, -FAR), offsets), None
+
+    data = (local.evidence, local.design, local.covariates, local.units.centre, values)
+    return map_rows(one_block, data, values[0], size)[0]
+
+
+def _in_scaled_units(
+    result: Conditional, evidence: Evidence, units: Units, xp: ModuleType
+) -> tuple[AnyArray, AnyArray]:
+    """One component's mean and covariance. Cells keep the correlations that they have on the even scale."""
+    mean, covariance = result.mean(), result.covariance()
+    if evidence.ends is None and units.scale is None:
+        return units.backward(mean), covariance * outer(units.unit, units.unit)
+    sd = safe_sqrt(diagonal(covariance))
+    own, ratio = units.backward(mean), units.unit
+
+    def take(where: AnyArray, rule: Rule) -> tuple[AnyArray, AnyArray]:
+        true_mean, variance = rule.moments(units.backward(rule.nodes))
+        wider = xp.sqrt((variance + 1e-12) / (sd * sd + 1e-12))
+        return xp.where(where, true_mean, own), xp.where(where, wider, ratio)
+
+    bent = np.False_ if units.scale is None else units.scale.bent
+    if isinstance(units.scale, Scale):
+        own, ratio = take(bent, whole_normal(mean, sd))
+        bent = np.False_
+    if evidence.ends is not None:
+        hard = evidence.bounded & (evidence.sd == 0)
+        centre, variance = result.cavity(hard)
+        low, high = (xp.where(hard, end, far) for end, far in zip(evidence.ends, (-FAR, FAR), strict=True))
+        rule = truncate(xp.where(hard, centre, mean), xp.where(hard, xp.sqrt(variance), xp.maximum(sd, 1e-6)), low, high)[0]
+        own, ratio = take(hard | bent, rule)
+    return own, covariance * outer(ratio, ratio)
+
+
+_staged_moments = stage(_moments, static=("size",))
+
+
+@stage(static=("layout",))
+def _staged(
+    readings: Readings,
+    population: Population,
+    labels: jax.Array | None,
+    counts: jax.Array | None,
+    layout: Layout,
+) -> Posterior:
+    return _posterior(jax.tree.map(jnp.asarray, readings), population, labels, counts, layout)

@@ -1,0 +1,152 @@
+"""Loops and branches over rows that NumPy and JAX can both run.
+
+A population is learned by one body of code. Small NumPy data run it in NumPy, which has nothing
+to compile; other data run it as compiled stages. Rows lie along the last axis, where a length of
+one stands for all of them.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ulr_jax.tracing import AnyArray, is_concrete, namespace, on_cpu
+
+T = TypeVar("T")
+
+_HOST_ROWS = 2**13
+_HOST_NUMBERS = 2**20
+
+
+def suits_numpy(rows: int, numbers_per_row: int) -> bool:
+    """Whether NumPy finishes such work long before XLA could compile it."""
+    return rows <= _HOST_ROWS and rows * numbers_per_row <= _HOST_NUMBERS
+
+
+def to_host(tree: T) -> T:
+    return jax.tree.map(np.asarray, tree)
+
+
+def constant(tree: T) -> T:
+    """`tree`, with no derivative."""
+    return tree if is_concrete(tree) else lax.stop_gradient(tree)
+
+
+def choose(condition: AnyArray, if_true: T, if_false: T) -> T:
+    """One of two pytrees, both computed already."""
+    if is_concrete(condition):
+        return if_true if condition else if_false
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def branch(condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
+    """`compute()` if `condition` holds. Where that is known, nothing else is traced or run."""
+    if is_concrete(condition):
+        return compute() if condition else otherwise
+    return lax.cond(condition, compute, lambda: otherwise)
+
+
+def repeat_while(unfinished: Callable[[T], AnyArray], advance: Callable[[T], T], state: T) -> T:
+    if namespace(state) is jnp:
+        return lax.while_loop(unfinished, advance, state)
+    while unfinished(state):
+        state = advance(state)
+    return state
+
+
+def repeat(count: int, advance: Callable[[T], T], state: T, xp: Any) -> T:
+    if xp is jnp:
+        return lax.scan(lambda state, _: (advance(state), None), state, length=count)[0]
+    for _ in range(count):
+        state = advance(state)
+    return state
+
+
+def map_leading(function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: Any) -> T:
+    """`function` of the first `count` entries along the leading axis, and zeros for the rest."""
+    length = len(jax.tree.leaves(inputs)[0])
+
+    def entry(at: int) -> Any:
+        return jax.tree.map(lambda leaf: leaf[at], inputs)
+
+    if length == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(entry(0)))
+    if xp is np:
+        results = [function(entry(at)) for at in range(count)]
+        results += [jax.tree.map(np.zeros_like, results[0])] * (length - len(results))
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+    function = jax.jit(function, inline=True)  # Its trace is then kept for the second use.
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, entry(0)))
+    return lax.map(
+        lambda pair: lax.cond(pair[0] < count, function, lambda _: blank, pair[1]),
+        (jnp.arange(length), inputs),
+    )
+
+
+def block_size(numbers_per_row: int, sharded: bool) -> int:
+    """How many rows to take at a time. Blocks would cut across the shares of several devices."""
+    return 2**31 if sharded else max(256, (2**16 if on_cpu() else 2**25) // max(numbers_per_row, 1))
+
+
+def map_rows(
+    function: Callable[[Any, AnyArray], tuple[Any, Any]], data: Any, weights: AnyArray, size: int
+) -> tuple[Any, Any]:
+    """Runs `function(data, weights)` on about `size` rows at a time.
+
+    It returns arrays over its rows, which are joined, and weighted sums, which are added up.
+    """
+    rows = len(weights)
+    if rows <= size or namespace(data, weights) is np:
+        return function(data, weights)
+    blocks = -(-rows // size)
+    size = -(-rows // blocks)
+
+    @jax.checkpoint  # Derivatives recompute a block, rather than hold all its steps.
+    def run(first: jax.Array) -> tuple[Any, Any]:
+        start = jnp.minimum(first, rows - size)  # The last block overlaps the one before.
+
+        def cut(array: AnyArray) -> AnyArray:
+            whole = array.shape[-1] != rows
+            return array if whole else lax.dynamic_slice_in_dim(array, start, size, axis=-1)
+
+        fresh = start + jnp.arange(size, dtype=first.dtype) >= first
+        return function(jax.tree.map(cut, data), jnp.where(fresh, cut(weights), 0))
+
+    def widen(leaf: jax.ShapeDtypeStruct) -> jax.Array:
+        return jnp.zeros((*leaf.shape[:-1], rows if leaf.shape[-1] == size else 1), leaf.dtype)
+
+    def add(state: tuple[Any, Any], first: jax.Array) -> tuple[tuple[Any, Any], None]:
+        each, sums = run(first)
+
+        def put(whole: jax.Array, part: jax.Array) -> jax.Array:
+            start = jnp.minimum(first, whole.shape[-1] - part.shape[-1])
+            return lax.dynamic_update_slice_in_dim(whole, part, start, axis=-1)
+
+        return (jax.tree.map(put, state[0], each), jax.tree.map(jnp.add, state[1], sums)), None
+
+    each, sums = jax.eval_shape(run, jax.ShapeDtypeStruct((), jnp.int32))
+    state = jax.tree.map(widen, each), jax.tree.map(jnp.zeros_like, sums)
+    return lax.scan(add, state, jnp.arange(blocks, dtype=jnp.int32) * size)[0]
+
+
+def log_softmax(logits: AnyArray) -> AnyArray:
+    """Along the first axis."""
+    if not isinstance(logits, np.ndarray):
+        return jax.nn.log_softmax(logits, axis=0)
+    logits = logits - logits.max(axis=0)
+    return logits - np.log(np.exp(logits).sum(axis=0))
+
+
+def ravel(tree: T) -> tuple[AnyArray, Callable[[AnyArray], T]]:
+    """The leaves as one vector, and the way back."""
+    leaves, structure = jax.tree.flatten(tree)
+    ends = np.cumsum([leaf.size for leaf in leaves])
+
+    def unravel(vector: AnyArray) -> T:
+        pairs = zip(leaves, ends, strict=True)
+        return structure.unflatten(vector[end - x.size : end].reshape(x.shape) for x, end in pairs)
+
+    return namespace(leaves).concatenate([leaf.ravel() for leaf in leaves]), unravel

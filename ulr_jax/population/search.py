@@ -1,0 +1,126 @@
+"""Grows a mixture one component at a time, for as long as the data pay for it.
+
+The component and column that look least normal are split. The split stays if it raises the log
+likelihood by more than its effective number of parameters plus the log of the number of rows:
+Akaike's price for the parameters, and a toll for having searched. Nothing is random.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ulr_jax import linalg
+from ulr_jax.matrices.scaling import spread_fractions
+from ulr_jax.population.ascent import Summit, climb
+from ulr_jax.population.objective import MixtureLoss
+from ulr_jax.population.population import Mixture
+from ulr_jax.population.screening import standardised
+from ulr_jax.solvers.implicit import attach_derivative
+from ulr_jax.solvers.problem import Problem
+from ulr_jax.tracing import AnyArray, matmul, select
+
+SEARCHED_ROWS = 2**15
+_TRIES = 2
+_ROUGH, _ROUGH_STEPS, _FINAL_STEPS = 0.1, 60, 300
+
+
+class Found(NamedTuple):
+    roots: Mixture
+    components: Array
+    converged: Array
+
+
+class _State(NamedTuple):
+    best: Summit
+    components: Array
+    price: Array
+    failures: Array
+    finished: Array
+
+
+def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
+    """The best mixture of at most `room` components, from `loss.base`; differentiable by `loss`."""
+    fixed, tol = lax.stop_gradient((loss, tol))
+    dtype, total = loss.weights.dtype, fixed.weights.sum()
+    sample = _sample(fixed) if len(loss.weights) > 1.5 * SEARCHED_ROWS else fixed
+    toll = jnp.log(sample.weights.sum())
+    goal = jnp.clip(total * tol * tol, 1e4 * jnp.finfo(dtype).eps, _ROUGH)
+
+    def advance(state: _State) -> _State:
+        first = state.components == 0
+        last = ~first & ((state.failures >= _TRIES) | (state.components >= room))
+        count = state.components + jnp.where(last, 0, 1).astype(jnp.int32)
+        split = sample.pack(_split(sample.unpack(state.best.params), state))
+        start = jnp.where(first | last, state.best.params, split)
+        trial = sample.with_components(count)
+        rough = ~last | (sample is not fixed)
+        summit = climb(trial, start, jnp.where(rough, _ROUGH, goal), jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS))
+        shrinkage = jnp.diagonal(linalg.inverse(_ridged(summit.at.information))) * summit.at.prior_curvature
+        price = jnp.where(trial.free, 1 - jnp.clip(jnp.nan_to_num(shrinkage), 0, 1), 0).sum()
+        pays = summit.at.likelihood - state.best.at.likelihood > jnp.maximum(price - state.price, 0) + toll
+        kept = _State(summit, count, price, jnp.int32(0), last)
+        return select(first | last | pays, kept, state._replace(failures=state.failures + 1))
+
+    start, zero = sample.pack(sample.base), jnp.int32(0)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: sample.evaluate(start)))
+    state = _State(Summit(start, blank, goal, zero), zero, jnp.zeros((), dtype), zero, jnp.bool_(False))
+    best, count, *_ = lax.while_loop(lambda state: ~state.finished, advance, state)
+    if sample is not fixed:
+        information = best.at.information * total / sample.weights.sum()
+        best = climb(fixed.with_components(count), best.params, jnp.maximum(goal, _ROUGH), jnp.int32(_ROUGH_STEPS), information)
+
+    loss, zeros = loss.with_components(count), jnp.zeros_like(start)
+    params = attach_derivative(best.params, Problem(loss, None, zeros, loss.free, zeros, False), True)
+    # A rise of 1 is what moving a single parameter by 1.4 standard errors would give.
+    converged = (best.remaining < 1) & jnp.isfinite(best.at.value)
+    return Found(loss.unpack(params), count, converged)
+
+
+def _ridged(information: Array) -> Array:
+    return information + jnp.diag(1e-5 * jnp.diagonal(information))
+
+
+def _sample(loss: MixtureLoss) -> MixtureLoss:
+    """Rows taken evenly through the weights, with which to choose the components."""
+    weights = loss.weights
+    cumulative = jnp.cumsum(weights / weights.sum())
+    marks = spread_fractions(SEARCHED_ROWS).astype(weights.dtype) * cumulative[-1]
+    at = jnp.minimum(jnp.searchsorted(cumulative, marks, side="right"), len(weights) - 1)
+    rows = jax.tree.map(lambda leaf: leaf if leaf.shape[-1] == 1 else leaf[..., at], loss.rows)
+    each = jnp.minimum(weights.sum() / SEARCHED_ROWS, 1)
+    return dataclasses.replace(loss, rows=rows, weights=jnp.full(SEARCHED_ROWS, each), sharded=False)
+
+
+def _split(roots: Mixture, state: _State) -> Mixture:
+    """Parts one component into a narrow core and a wider flank. A second try takes another."""
+    room = len(roots.slopes)
+    order = np.arange(room, dtype=np.int32)
+    sums = state.best.at.shape
+    skew, kurtosis = standardised(sums).swapaxes(0, 1)
+    covariances = matmul(jnp.tril(roots.covariances), jnp.tril(roots.covariances).mT)
+    # Where nothing stands out, the component with most rows has most to gain.
+    urge = jnp.where(sums[:, 2] > 1e-20, skew * skew + kurtosis * kurtosis, -1)
+    merit = jnp.maximum(urge, 0).sum(axis=1) + 4 * jax.nn.softmax(jnp.where(order < state.components, roots.gates[:, -1], -1e9))
+    merit = jnp.where(order < state.components, jnp.nan_to_num(merit), -1)
+    parent = jnp.argsort(-merit)[jnp.minimum(state.failures, jnp.maximum(state.components - 1, 0))]
+    column = urge[parent].argmax()
+    # With one component, the second try leans the other way.
+    side = jnp.where((skew[parent, column] < 0) ^ (state.failures >= state.components), -1, 1).astype(skew.dtype)
+
+    covariance = covariances[parent]
+    reach = side * covariance[column] * lax.rsqrt(covariance[column, column])
+    constant = np.eye(roots.slopes.shape[-1], dtype=reach.dtype)[-1]
+    shifts, narrowing, shares = (np.array(pair, reach.dtype) for pair in ([-0.35, 0.8], [0.55, 0.0], [0.7, 0.3]))
+    slopes = roots.slopes[parent][None] + shifts[:, None, None] * jnp.outer(reach, constant)[None]
+    children = linalg.cholesky(covariance[None] - narrowing[:, None, None] * jnp.outer(reach, reach)[None])
+    gates = roots.gates[parent][None] + np.log(shares)[:, None] * constant[None]
+
+    def replaced(old: Array, new: Array) -> Array:
+        at = order.reshape(-1, *[1] * (old.ndim - 1))
+        return jnp.where(at == parent, new[:1], jnp.where(at == state.components, new[1:], old))
+
+    return Mixture(*map(replaced, roots[:3], (slopes, children, gates)), *roots[3:])

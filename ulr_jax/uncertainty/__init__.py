@@ -1,1 +1,0 @@
-"""The population of true features, and their posterior given the readings."""
