@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit, log_expit, logsumexp, softmax
+from ulr_jax.uncertainty.cells import Block
 
 from ulr_jax.likelihood import latent_logit, latent_loss
 from ulr_jax.likelihood.latent import Latent
 from ulr_jax.likelihood.latent_softmax import LatentSoftmax, square_root
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.uncertainty.cells import Block
 
 loss = jax.jit(latent_loss)
 

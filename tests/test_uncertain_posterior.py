@@ -3,13 +3,13 @@
 import jax
 import numpy as np
 from scipy import stats
-
-import ulr_jax as ulr
-from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.uncertainty.cells import to_cells
 from ulr_jax.uncertainty.population import fit_population
 from ulr_jax.uncertainty.posterior import Population, posterior
 from ulr_jax.uncertainty.skew import Transform, truncate
+
+import ulr_jax as ulr
+from ulr_jax.matrices.scaling import Scaling
 
 MEAN = np.array([0.5, -1, 0], np.float32)
 COVARIANCE = np.array([[1, 0.6, 0.3], [0.6, 2, -0.5], [0.3, -0.5, 1]], np.float32)

@@ -8,8 +8,8 @@ from ulr_jax.fitting.storage import load, save
 from ulr_jax.inference import Bootstrap, Flag, Summary, bootstrap, predict_interval, summary
 from ulr_jax.likelihood import latent_logit, latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
+from ulr_jax.measurement import Draws, Gaussian, Interval, Replicates, join
 from ulr_jax.measurement.kde import kde_bandwidth, kde_density, kde_smooth
-from ulr_jax.measurement.kinds import Draws, Gaussian, Interval, Replicates, join
 from ulr_jax.measurement.point_estimates import point_estimate
 from ulr_jax.measurement.sampling import sample
 from ulr_jax.selection.cross_validation import CrossValidation, cross_validate

@@ -8,13 +8,13 @@ import scipy.sparse as sp
 from cases import simulate
 from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
+from ulr_jax.uncertainty.fixed_point import fixed_point
 
 import ulr_jax as ulr
 from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.likelihood.logistic import Logistic
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.uncertainty.fixed_point import fixed_point
 
 X, Y = simulate(rows=60, columns=4)
 pytestmark = pytest.mark.usefixtures("x64")

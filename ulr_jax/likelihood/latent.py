@@ -86,7 +86,9 @@ class Latent(Datafit):
     def hessian(self, params: Array) -> Array:
         """The expected one, Fisher's information. The loss is not convex, but this is never negative."""
         logits, gradients = self.logit_gradients(params)
-        return matmul(gradients * repeat_along(self.row_curvature(logits), len(gradients)), gradients.T)
+        return matmul(
+            gradients * repeat_along(self.row_curvature(logits), len(gradients)), gradients.T
+        )
 
     def moments(self, weights: Array) -> Moments:
         """Those of the true features, which vary more than their posterior means."""
@@ -94,14 +96,21 @@ class Latent(Datafit):
             return jax.vmap(self.moments)(weights)
         total, first, second = Datafit.moments(self, weights)
         variances = self.posterior.variances()
-        extra = matmul(variances, weights.sum(keepdims=True) if variances.shape[1] == 1 else weights)
+        extra = matmul(
+            variances, weights.sum(keepdims=True) if variances.shape[1] == 1 else weights
+        )
         return Moments(total, first, second + extra)
 
     def probe(self, params: Array, direction: Array) -> Probe:
         # If the errors explain every misplaced label, the loss levels off as coefficients grow.
         def wide_share(params: Array) -> Array:
-            variances, log_shares = self.posterior.project(params[:-1])[1], self.posterior.log_shares
-            variance = variances[0] if log_shares is None else sum_along(variances * jnp.exp(log_shares))
+            variances, log_shares = (
+                self.posterior.project(params[:-1])[1],
+                self.posterior.log_shares,
+            )
+            variance = (
+                variances[0] if log_shares is None else sum_along(variances * jnp.exp(log_shares))
+            )
             if self.posterior.deviations is not None:
                 variance += jnp.square(self.posterior.drawn(params[:-1])).mean(axis=0)
             return jnp.sum(jnp.where(variance > _RUNAWAY_VARIANCE, self.weights, 0))

@@ -11,10 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jax.nn import logsumexp
 
-from ulr_jax import linalg
 from ulr_jax.likelihood.latent import Latent
 from ulr_jax.likelihood.softmax import Softmax
-from ulr_jax.measurement.description import safe_sqrt
+from ulr_jax.measurement.description import correlation_root, safe_sqrt
 from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.tracing import contract, map_in_blocks, matmul, pytree, repeat_along
 
@@ -55,10 +54,7 @@ def _root(covariances: Array) -> Array:
     """The lower Cholesky factors of (k, k, ·) covariances, which may be singular."""
     variance = jnp.diagonal(covariances).T
     unit = lax.rsqrt(jnp.where(variance > 1e-20, variance, 1))
-    short = 1 - float(jnp.finfo(variance.dtype).eps) ** 0.6
-    eye = np.eye(len(variance), dtype=bool)[:, :, None]
-    correlations = jnp.where(eye, 1, short * covariances * unit[:, None] * unit[None])
-    return safe_sqrt(variance)[:, None] * jnp.moveaxis(linalg.cholesky(correlations.T), 0, -1)
+    return safe_sqrt(variance)[:, None] * correlation_root(covariances * unit[:, None] * unit[None])
 
 
 class Roots(NamedTuple):
@@ -108,7 +104,9 @@ class LatentSoftmax(Latent):
         if offsets is not None:
             total += matmul(own, offsets)[None]
         if posterior.deviations is not None:
-            total += jnp.tile(posterior.drawn(coef), (self.points // len(posterior.deviations.array), 1))
+            total += jnp.tile(
+                posterior.drawn(coef), (self.points // len(posterior.deviations.array), 1)
+            )
         loadings, live = [contract(own, root)], [(posterior.placement != 0).any(axis=1)]
         for spread, array in zip(posterior.spreads, self.roots.spreads, strict=True):
             part = coef[spread.index]
@@ -137,12 +135,17 @@ class LatentSoftmax(Latent):
             each = jax.nn.log_softmax(repeat_along(predictor, self.points, 1) + scatter, axis=0)
             return logsumexp(each, axis=1) - math.log(self.points)
 
-        return self.over_components(log_probabilities, (self.roots.components, self.posterior.offsets))
+        return self.over_components(
+            log_probabilities, (self.roots.components, self.posterior.offsets)
+        )
 
     def hessian(self, params: Array) -> Array:
         """Fisher's information, from the logits' derivatives, a bounded number at a time."""
         logits, push = jax.linearize(self.logits, params)
-        pull, curvature = jax.linear_transpose(push, params), self.calibration().curvature_at(logits)
+        pull, curvature = (
+            jax.linear_transpose(push, params),
+            self.calibration().curvature_at(logits),
+        )
         block = 2**21 // (self.points * self.targets.size)
         units = jnp.eye(params.size, dtype=params.dtype).reshape(-1, *params.shape)
         return map_in_blocks(lambda unit: pull(curvature(push(unit)))[0].ravel(), units, block)

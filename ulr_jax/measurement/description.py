@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax.typing import ArrayLike
 
+from ulr_jax import linalg
 from ulr_jax.tracing import AnyArray, as_array, is_concrete, namespace, working_dtype
 
 FAR = 1e9
@@ -58,6 +59,18 @@ def safe_sqrt(values: AnyArray) -> AnyArray:
     """The square root, with a derivative of 0 at 0."""
     xp = namespace(values)
     return xp.where(values > 0, xp.sqrt(xp.where(values > 0, values, 1)), 0)
+
+
+def invertible(correlations: AnyArray) -> AnyArray:
+    """(k, k, ·) correlations with a unit diagonal, and just short of any perfect correlation."""
+    short = 1 - float(np.finfo(correlations.dtype).eps) ** 0.6
+    eye = np.eye(len(correlations), dtype=bool)[:, :, None]
+    return namespace(correlations).where(eye, 1, short * correlations)
+
+
+def correlation_root(correlations: AnyArray) -> AnyArray:
+    """The lower Cholesky factors of (k, k, ·) correlations, which may be singular."""
+    return namespace(correlations).moveaxis(linalg.cholesky(invertible(correlations).T), 0, -1)
 
 
 def mean_of_present(values: AnyArray, axis: int) -> AnyArray:

@@ -176,6 +176,6 @@ def _covariance_faults(cov: AnyArray) -> Iterator[Fault]:
     scaled = cov / sd[:, :, None] / sd[:, None, :]
     lopsided = ~(abs(scaled - scaled.swapaxes(1, 2)) <= 1e-4)
     yield Fault("cov", cov, lopsided, "finite and symmetric")
-    least = xp.linalg.eigvalsh(xp.where(lopsided, 0, scaled))[:, :1]
+    least = linalg.eigh(xp.where(lopsided, 0, scaled))[0][:, :1]
     rule = "at least 0, so that cov is positive semi-definite"
     yield Fault("the least eigenvalue of cov's correlations", least, least < -1e-5, rule)

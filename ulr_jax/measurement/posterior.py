@@ -1,5 +1,7 @@
 """What is known of each row's true features, once its readings and the population are combined."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -36,6 +38,26 @@ class Posterior:
     def components(self) -> int:
         return len(self.covariance)
 
+    def padded(self) -> "Posterior":
+        """A concrete posterior in the shape that it would have, were every cell's error its own."""
+        (rows, columns), count = self.mean.shape, len(self.placement)
+
+        def widen(array: AnyArray, size: int) -> np.ndarray:
+            whole = np.zeros((len(array), size, rows), self.mean.dtype)
+            whole[:, : array.shape[1]] = array
+            return whole
+
+        return (
+            dataclasses.replace(
+                self,
+                placement=np.pad(self.placement, ((0, columns - count), (0, 0))),
+                covariance=widen(self.covariance, columns * (columns + 1) // 2),
+                offsets=None if self.offsets is None else widen(self.offsets, columns),
+            )
+            if count
+            else self
+        )
+
     def project(self, coef: Array) -> tuple[Array, Array]:
         """Each component's mean of coef · (x − `mean`), and its variance: (C, ·) each."""
         own = matmul(self.placement, coef)
@@ -49,7 +71,9 @@ class Posterior:
         shift = jnp.zeros((1, 1), coef.dtype) if self.offsets is None else matmul(own, self.offsets)
         return shift, jnp.where(variance < 0, 0, variance)
 
-    def pull_back(self, coef: Array, by_shift: Array, by_variance: Array, by_draw: Array | None) -> Array:
+    def pull_back(
+        self, coef: Array, by_shift: Array, by_variance: Array, by_draw: Array | None
+    ) -> Array:
         """(d, m): each row's derivative by `coef`, from those by `project` and by `drawn`."""
         own = matmul(self.placement, coef)
         first, second = np.tril_indices(len(own))
@@ -90,5 +114,7 @@ class Posterior:
             draws = self.deviations.array
             parts.append((sum_along(draws * draws) / len(draws), self.deviations.index))
         for variance, index in parts:
-            total = total + jnp.zeros((len(total), variance.shape[1]), total.dtype).at[index].set(variance)
+            total = total + jnp.zeros((len(total), variance.shape[1]), total.dtype).at[index].set(
+                variance
+            )
         return total

@@ -1,8 +1,9 @@
 """Uncertain features of every kind in one form: centred, scaled, and with their rows last."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 
 from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling, spread_fractions
@@ -34,7 +35,6 @@ class Readings:
         noisy: The columns that may have errors, limits or missing cells. Under a trace, where the
             values are hidden, some may turn out to have none.
         replicated: Those of them that have `scatter`.
-        width: How many of the d columns are not padding.
         roomy: Whether the data are so small that the noisy columns should be padded too.
         sharded: Whether the rows are split over devices.
     """
@@ -48,18 +48,34 @@ class Readings:
     deviations: Columns | None
     noisy: tuple[int, ...] = static()
     replicated: tuple[int, ...] = static()
-    width: int = static()
     roomy: bool = static(False)
     sharded: bool = static(False)
 
     @classmethod
     def with_error_bars(cls, values: AnyArray, sd: AnyArray) -> "Readings":
         """For (m, d) values that are scaled already, and their (d, ·) sds."""
-        return cls(values, sd, None, None, None, (), None, tuple(range(len(sd))), (), len(sd))
+        return cls(values, sd, None, None, None, (), None, tuple(range(len(sd))), ())
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.values.shape
+
+    def map_rows(self, function: Callable[[AnyArray, int], AnyArray]) -> "Readings":
+        """With `function(array, axis)` of each array that has an entry for every row."""
+
+        def each(array: AnyArray) -> AnyArray:
+            per_row = array.ndim > 1 and array.shape[-1] == self.shape[0]
+            return function(array, -1) if per_row else array
+
+        errors = jax.tree.map(each, dataclasses.replace(self, values=None))
+        return dataclasses.replace(errors, values=function(self.values, 0))
+
+    def padded(self, rows: int, columns: int, roomy: bool) -> "Readings":
+        """NumPy readings with the last row repeated up to `rows`, and exact zeros up to `columns`."""
+        taken = np.minimum(np.arange(rows), self.shape[0] - 1)
+        longer = self.map_rows(lambda array, axis: array.take(taken, axis))
+        values = np.pad(longer.values, ((0, 0), (0, columns - self.shape[1])))
+        return dataclasses.replace(longer, values=values, roomy=roomy)
 
     @property
     def covariance_size(self) -> int:
@@ -75,7 +91,9 @@ def read(
     """`X` in the given scaling, or else in one that suits its rows with weight."""
     parts = [(part, at, part.centres()) for part, at in placed_parts(X)]
     if scaling is None:
-        each = [choose_scaling(_well_measured(part, centres), weights) for part, _, centres in parts]
+        each = [
+            choose_scaling(_well_measured(part, centres), weights) for part, _, centres in parts
+        ]
         scaling = Scaling(*(side_by_side(X, list(field)) for field in zip(*each, strict=True)))
 
     values, described = [], []
@@ -106,7 +124,6 @@ def read(
         deviations=_draws(described),
         noisy=tuple(int(column) for _, at in noisy for column in at),
         replicated=tuple(int(c) for errors, at in noisy if errors.scatter is not None for c in at),
-        width=X.shape[1],
     )
     return readings, scaling
 
@@ -157,7 +174,9 @@ def _stack(parts: Sequence[Description]) -> tuple[AnyArray, ...]:
         if len(arrays) == 1 or not given:
             return arrays[0]
         blank = np.reshape(absent, (-1, 1, 1)).astype(working_dtype())
-        arrays = [blank.repeat(n, 1) if x is None else x for x, n in zip(arrays, sizes, strict=True)]
+        arrays = [
+            blank.repeat(n, 1) if x is None else x for x, n in zip(arrays, sizes, strict=True)
+        ]
         rows = max(given, key=lambda count: count != 1)
         return xp.concatenate([xp.broadcast_to(x, (*x.shape[:-1], rows)) for x in arrays], axis=-2)
 
@@ -193,31 +212,3 @@ def _shared(array: AnyArray) -> AnyArray:
     first = array[..., :1]
     alike = surely_none(array[..., :64] != first) and surely_none(array != first)
     return first if alike else array
-
-
-def pad(readings: Readings, rows: int, columns: int, roomy: bool = False) -> Readings:
-    """With the last row repeated up to `rows`, and exact zeros up to `columns`."""
-    spare = rows - readings.shape[0]
-
-    def longer(array: AnyArray | None) -> AnyArray | None:
-        if array is None or not spare or array.shape[-1] != readings.shape[0]:
-            return array
-        return namespace(array).pad(array, [(0, 0)] * (array.ndim - 1) + [(0, spare)], "edge")
-
-    def block(columns: Columns) -> Columns:
-        return Columns(longer(columns.array), columns.index)
-
-    values, xp = readings.values, namespace(readings.values)
-    if spare or columns > readings.shape[1]:
-        values = xp.pad(xp.pad(values, ((0, spare), (0, 0)), "edge"), ((0, 0), (0, columns - values.shape[1])))
-    return dataclasses.replace(
-        readings,
-        values=values,
-        sd=longer(readings.sd),
-        correlation=longer(readings.correlation),
-        scatter=longer(readings.scatter),
-        ends=longer(readings.ends),
-        spreads=tuple(map(block, readings.spreads)),
-        deviations=readings.deviations and block(readings.deviations),
-        roomy=roomy,
-    )

@@ -60,20 +60,30 @@ def climb(
         curvature = old.information + jnp.where(jnp.isfinite(update).all(), update, 0)
         if information is None:
             curvature = jnp.where(state.refresh, new.information, curvature)
-        params, at = select(accepted, (params + step, new._replace(information=curvature)), (params, old))
+        params, at = select(
+            accepted, (params + step, new._replace(information=curvature)), (params, old)
+        )
 
         ratio = rise / promised
-        factor = jnp.where(accepted, jnp.where(ratio > 0.6, 0.25, jnp.where(ratio > 0.25, 0.8, 2.0)), 6.0)
-        damping = jnp.clip(state.damping * jnp.where(first, 1.0, factor).astype(step.dtype), 1e-6, 1e6)
+        factor = jnp.where(
+            accepted, jnp.where(ratio > 0.6, 0.25, jnp.where(ratio > 0.25, 0.8, 2.0)), 6.0
+        )
+        damping = jnp.clip(
+            state.damping * jnp.where(first, 1.0, factor).astype(step.dtype), 1e-6, 1e6
+        )
         unit = lax.rsqrt(jnp.diagonal(at.information) + 1)
-        scaled = at.information * jnp.outer(unit, unit) + damping * jnp.eye(len(unit), dtype=unit.dtype)
+        scaled = at.information * jnp.outer(unit, unit) + damping * jnp.eye(
+            len(unit), dtype=unit.dtype
+        )
         step = -unit * linalg.solve(scaled, unit * at.gradient)
         solved = jnp.isfinite(step).all()
         # Heavy damping shortens a step without bringing the top any nearer.
         remaining = jnp.where(solved, -inner(at.gradient, step) * (0.5 + damping), jnp.inf)
         refresh = jnp.where(accepted, first | (rise > _FAST_RISE), state.refresh) | ~solved
         refresh |= steps % _REFRESH == _REFRESH - 1
-        return _State(Summit(params, at, remaining, steps + 1), jnp.where(solved, step, 0), damping, refresh)
+        return _State(
+            Summit(params, at, remaining, steps + 1), jnp.where(solved, step, 0), damping, refresh
+        )
 
     def unfinished(state: _State) -> Array:
         summit = state.summit
@@ -90,4 +100,6 @@ def climb(
     )
     summit = Summit(start, blank, jnp.full((), jnp.inf, dtype), jnp.int32(0))
     damping = jnp.asarray(0.01 if information is None else 1e-4, dtype)
-    return lax.while_loop(unfinished, advance, _State(summit, zeros, damping, jnp.bool_(True))).summit
+    return lax.while_loop(
+        unfinished, advance, _State(summit, zeros, damping, jnp.bool_(True))
+    ).summit

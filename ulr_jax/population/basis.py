@@ -71,7 +71,9 @@ def without_rows(evidence: Evidence, dropped: AnyArray) -> Evidence:
     return Evidence(xp.where(dropped[None], 0, values), sd, correlation, ends)
 
 
-def of_columns(scale: Scale | ShiftedLognormal, columns: tuple[int, ...]) -> Scale | ShiftedLognormal:
+def of_columns(
+    scale: Scale | ShiftedLognormal, columns: tuple[int, ...]
+) -> Scale | ShiftedLognormal:
     """The scale of these columns, to act on (k, m) arrays."""
     return jax.tree.map(lambda field: field[np.array(columns, int)][:, None], scale)
 
@@ -86,7 +88,9 @@ def to_even_scale(
     xp = namespace(evidence, scale, error_variance)
     if pooled.any():
         factor = xp.where(pooled, xp.sqrt(xp.maximum(error_variance, 1e-24)), 1)[:, None]
-        evidence = evidence._replace(sd=xp.where(evidence.sd < MISSING, evidence.sd * factor, MISSING))
+        evidence = evidence._replace(
+            sd=xp.where(evidence.sd < MISSING, evidence.sd * factor, MISSING)
+        )
     if surely_none(scale.bent):
         return evidence
     return scale.even(evidence, pooled[:, None])
@@ -124,7 +128,10 @@ def whitened(values: AnyArray, mean: AnyArray, covariance: AnyArray) -> AnyArray
 
 def crowding(columns: AnyArray, weights: Weights) -> AnyArray:
     """How strongly to regularise a covariance: next to nothing, until the columns rival the rows."""
-    return namespace(columns, weights).minimum(columns.astype(weights.total.dtype) / weights.total, 1) ** 2
+    return (
+        namespace(columns, weights).minimum(columns.astype(weights.total.dtype) / weights.total, 1)
+        ** 2
+    )
 
 
 class Learned(NamedTuple):
@@ -157,7 +164,9 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
         scale, computed = fit_scale(evidence.values, bars, sizes, dot(place, origin), pooled)
     own = of_columns(scale, tuple(range(len(noisy))))
     error_variance = pooled_variance(readings, evidence.values, own, shares)
-    centre, variance, has_signal = _spread(to_even_scale(evidence, own, error_variance, pooled), shares)
+    centre, variance, has_signal = _spread(
+        to_even_scale(evidence, own, error_variance, pooled), shares
+    )
 
     modelled = dot(live.astype(shares.dtype), place) > 0
     basis = Basis(
@@ -171,7 +180,9 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
     return Learned(basis, has_signal | ~live, computed & ~pooled)
 
 
-def _exact_moments(values: AnyArray, modelled: AnyArray, weights: Weights) -> tuple[AnyArray, AnyArray]:
+def _exact_moments(
+    values: AnyArray, modelled: AnyArray, weights: Weights
+) -> tuple[AnyArray, AnyArray]:
     xp, shares, count = namespace(values, modelled, weights), weights.shares, len(modelled)
 
     def compute() -> tuple[AnyArray, AnyArray]:
@@ -183,10 +194,16 @@ def _exact_moments(values: AnyArray, modelled: AnyArray, weights: Weights) -> tu
         columns = ((variance > 0) | modelled).sum()
         ridge = xp.maximum(crowding(columns, weights) / (weights.total + 1), _LEAST_RIDGE)
         # A column that does not vary has no scale to learn.
-        extra = xp.where(variance > LEAST_VARIANCE**2, ridge * variance, xp.where(modelled, 1, LEAST_VARIANCE).astype(shares.dtype))
+        extra = xp.where(
+            variance > LEAST_VARIANCE**2,
+            ridge * variance,
+            xp.where(modelled, 1, LEAST_VARIANCE).astype(shares.dtype),
+        )
         return mean, covariance + xp.diag(extra)
 
-    return branch(~modelled.all(), compute, (xp.zeros(count, shares.dtype), xp.eye(count, dtype=shares.dtype)))
+    return branch(
+        ~modelled.all(), compute, (xp.zeros(count, shares.dtype), xp.eye(count, dtype=shares.dtype))
+    )
 
 
 def as_readings(evidence: Evidence) -> tuple[AnyArray, AnyArray]:
@@ -199,7 +216,9 @@ def as_readings(evidence: Evidence) -> tuple[AnyArray, AnyArray]:
     values = xp.where(is_open, xp.where(abs(low) < abs(high), low, high), evidence.values)
     useless = is_open & (abs(values) > 30)
     sd = xp.where(useless, MISSING, evidence.sd)
-    return xp.where(evidence.bounded, xp.where(useless, 0, values), evidence.values), xp.where(evidence.bounded, sd, evidence.sd)
+    return xp.where(evidence.bounded, xp.where(useless, 0, values), evidence.values), xp.where(
+        evidence.bounded, sd, evidence.sd
+    )
 
 
 def _spread(evidence: Evidence, shares: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ulr_jax.measurement.description import invertible
 from ulr_jax.population.row_algebra import diagonal, invert, outer, product, solve, times, total
 from ulr_jax.population.rows import repeat
 from ulr_jax.population.truncation import Rule, truncate
@@ -57,9 +58,7 @@ class Evidence(NamedTuple):
         xp, eye = namespace(self), np.eye(len(self.sd), dtype=bool)[:, :, None]
         if self.correlation is None:
             return xp.where(eye, self.sd[None] ** 2, 0)
-        # A perfect correlation could leave nothing to invert.
-        short = 1 - float(np.finfo(self.sd.dtype).eps) ** 0.6
-        return xp.where(eye, 1, short * self.correlation) * outer(self.sd, self.sd)
+        return invertible(self.correlation) * outer(self.sd, self.sd)
 
 
 class Conditional(NamedTuple):
@@ -121,10 +120,16 @@ def condition(mean: AnyArray, covariance: AnyArray, evidence: Evidence) -> Condi
     """
     if evidence.ends is None:
         return _condition_on_readings(mean, covariance, evidence)
-    xp, bounded, (low, high) = namespace(mean, covariance, evidence), evidence.bounded, evidence.ends
+    xp, bounded, (low, high) = (
+        namespace(mean, covariance, evidence),
+        evidence.bounded,
+        evidence.ends,
+    )
     noise = xp.where(bounded, evidence.sd, 0) ** 2
 
-    def given(sites: tuple[AnyArray, AnyArray]) -> tuple[Conditional, Rule, AnyArray, AnyArray, AnyArray]:
+    def given(
+        sites: tuple[AnyArray, AnyArray],
+    ) -> tuple[Conditional, Rule, AnyArray, AnyArray, AnyArray]:
         result = _condition_on_readings(mean, covariance, Evidence(*sites, evidence.correlation))
         centre, variance = result.cavity(bounded)
         return result, *truncate(centre, xp.sqrt(variance + noise), low, high), centre, variance
@@ -154,6 +159,8 @@ def _condition_on_readings(mean: AnyArray, covariance: AnyArray, readings: Evide
     inverse, log_pivots = invert(joint)
     pull = solve(joint, inverse, gaps)
     # A missing cell's constant would only use up digits.
-    log_pivots = log_pivots - xp.where(readings.sd < MISSING, 0, 2 * np.log(MISSING).item()).astype(pull.dtype)
+    log_pivots = log_pivots - xp.where(readings.sd < MISSING, 0, 2 * np.log(MISSING).item()).astype(
+        pull.dtype
+    )
     log_density = -total(gaps * pull + log_pivots) / 2
     return Conditional(mean, covariance, readings, joint, inverse, pull, log_density)

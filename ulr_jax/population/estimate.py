@@ -1,6 +1,5 @@
 """Fits a population: one normal first, and more only where tests on the data ask for it."""
 
-from types import ModuleType
 from typing import NamedTuple
 
 import jax
@@ -22,7 +21,7 @@ from ulr_jax.population.screening import screen
 from ulr_jax.population.search import search
 from ulr_jax.population.study import Layout, Rows, Units, log_bars, training_rows, units_of
 from ulr_jax.programs import eager, stage
-from ulr_jax.tracing import AnyArray, host_or_device, is_concrete, matmul, namespace, on_cpu
+from ulr_jax.tracing import AnyArray, is_concrete, matmul, namespace, on_cpu
 
 MAX_COMPONENTS = 8
 MAX_LABELS = 8
@@ -79,13 +78,23 @@ def fit_population(
 
 @stage(static=("exclusive",), heavy=True)
 def _fit_staged(
-    readings: Readings, counts: AnyArray, labels: AnyArray, origin: AnyArray, tol: AnyArray, exclusive: bool
+    readings: Readings,
+    counts: AnyArray,
+    labels: AnyArray,
+    origin: AnyArray,
+    tol: AnyArray,
+    exclusive: bool,
 ) -> Population:
     return _fit(readings, counts, labels, origin, tol, exclusive)
 
 
 def _fit(
-    readings: Readings, counts: AnyArray, labels: AnyArray, origin: AnyArray, tol: AnyArray, exclusive: bool
+    readings: Readings,
+    counts: AnyArray,
+    labels: AnyArray,
+    origin: AnyArray,
+    tol: AnyArray,
+    exclusive: bool,
 ) -> Population:
     xp, columns, dtype = namespace(counts), readings.shape[1], counts.dtype
     weights, tol = Weights.of(counts), xp.asarray(tol, dtype)
@@ -103,7 +112,9 @@ def _fit(
     else:
         normal = fit_normal(task.rows, weights, live, tol, readings.sharded)
         fitted = Fitted(Mixture.of_normal(*normal[:2], room, len(labels)), plain, normal.converged)
-        determined = _is_determined(normal.reliability, live.sum().astype(dtype), weights.independent)
+        determined = _is_determined(
+            normal.reliability, live.sum().astype(dtype), weights.independent
+        )
     if room > 1:
         findings = screen(task.rows, weights, normal, live, computed)
         form = Form(one, findings.joint, findings.informative)
@@ -124,7 +135,9 @@ def _fit(
     )
 
 
-def task_of(readings: Readings, basis: Basis, layout: Layout, labels: AnyArray, weights: Weights) -> Task:
+def task_of(
+    readings: Readings, basis: Basis, layout: Layout, labels: AnyArray, weights: Weights
+) -> Task:
     labels = namespace(labels, weights).where(weights.shares[None] > 0, labels, 0)
     rows = training_rows(readings, basis, layout, labels, weights.shares)
     live = basis.modelled[np.array(layout.noisy, int)]
@@ -140,7 +153,9 @@ def _is_determined(reliability: AnyArray, columns: AnyArray, rows: AnyArray) -> 
     return (columns < 10) | (reliability > namespace(columns).sqrt(columns / rows))
 
 
-def _is_identified(readings: Readings, counted: AnyArray, has_signal: AnyArray, live: AnyArray) -> AnyArray:
+def _is_identified(
+    readings: Readings, counted: AnyArray, has_signal: AnyArray, live: AnyArray
+) -> AnyArray:
     xp, counted = namespace(readings, counted), counted[None]
     identified = has_signal
     if readings.ends is not None:
@@ -157,7 +172,13 @@ def _is_identified(readings: Readings, counted: AnyArray, has_signal: AnyArray, 
 
 
 def _extend(
-    task: Task, normal: Fitted, form: Form, misshapen: AnyArray, tol: AnyArray, exclusive: bool, sharded: bool
+    task: Task,
+    normal: Fitted,
+    form: Form,
+    misshapen: AnyArray,
+    tol: AnyArray,
+    exclusive: bool,
+    sharded: bool,
 ) -> Fitted:
     """The mixture that the findings ask for, if there is room for its parameters."""
     wanted = (misshapen | form.joint) & (task.live.sum() <= MAX_MIXED_COLUMNS)
@@ -167,8 +188,12 @@ def _extend(
     room = namespace(room, misshapen).where(misshapen | form.joint, room, 1)
 
     def compute() -> Fitted:
-        found = _fit_mixture(task, normal.mixture, form, room, tol, exclusive=exclusive, sharded=sharded, **statics)
-        return choose(found.form.flexible, to_host(found) if namespace(task) is np else found, normal)
+        found = _fit_mixture(
+            task, normal.mixture, form, room, tol, exclusive=exclusive, sharded=sharded, **statics
+        )
+        return choose(
+            found.form.flexible, to_host(found) if namespace(task) is np else found, normal
+        )
 
     return branch(wanted & (room > 0), compute, normal)
 
@@ -176,9 +201,25 @@ def _extend(
 def plan(task: Task, template: Mixture, form: Form) -> tuple[AnyArray, dict[str, int | bool]]:
     """How many components there are parameters for; and what is known of the program to compile."""
     rank = ranks(template, form, task.live, varying_rows(task.rows.design, task.weights.shares))
-    needed = (rank[None] <= np.arange(1, len(template.gates) + 1, dtype=np.int32)[:, None]).sum(axis=1)
+    needed = (rank[None] <= np.arange(1, len(template.gates) + 1, dtype=np.int32)[:, None]).sum(
+        axis=1
+    )
     room = (needed <= MAX_PARAMETERS).sum().astype(np.int32)
-    capacity = int(needed[max(room, 1) - 1]) if is_concrete(needed) else int((ranks(template, Form(1, np.True_, np.ones(len(task.live), bool)), np.ones(len(task.live), bool), np.ones(len(task.rows.design), bool)) <= len(template.gates)).sum())
+    capacity = (
+        int(needed[max(room, 1) - 1])
+        if is_concrete(needed)
+        else int(
+            (
+                ranks(
+                    template,
+                    Form(1, np.True_, np.ones(len(task.live), bool)),
+                    np.ones(len(task.live), bool),
+                    np.ones(len(task.rows.design), bool),
+                )
+                <= len(template.gates)
+            ).sum()
+        )
+    )
     evidence = task.rows.evidence
     barred = evidence.correlation is None and evidence.sd.shape[-1] > 1
     return room, {
@@ -199,20 +240,44 @@ def loss_of(
     barred: bool,
 ) -> tuple[MixtureLoss, AnyArray | None]:
     """The loss around `mixture`, and the `placement` of its columns among the task's, if it differs."""
-    rows, units, live, variance, picked = task.rows, task.units, task.live, task.prior_variance, None
+    rows, units, live, variance, picked = (
+        task.rows,
+        task.units,
+        task.live,
+        task.prior_variance,
+        None,
+    )
     if len(live) > MAX_MIXED_COLUMNS:
         # Under a trace, most of these columns may yet be exact.
         at = jnp.argsort(~live, stable=True)[:MAX_MIXED_COLUMNS]
         picked = jax.nn.one_hot(at, len(live), dtype=variance.dtype)
         values, sd, correlation, ends = rows.evidence
         correlation = None if correlation is None else correlation[at][:, at]
-        rows = rows._replace(evidence=Evidence(values[at], sd[at], correlation, None if ends is None else ends[:, at]))
-        units, live, variance, informative = jax.tree.map(lambda leaf: leaf[at], (units, live, variance, form.informative))
-        form, mixture = form._replace(informative=informative), mixture.moved(picked, jnp.eye(len(rows.design), dtype=sd.dtype))
+        rows = rows._replace(
+            evidence=Evidence(
+                values[at], sd[at], correlation, None if ends is None else ends[:, at]
+            )
+        )
+        units, live, variance, informative = jax.tree.map(
+            lambda leaf: leaf[at], (units, live, variance, form.informative)
+        )
+        form, mixture = (
+            form._replace(informative=informative),
+            mixture.moved(picked, jnp.eye(len(rows.design), dtype=sd.dtype)),
+        )
     setting = Setting(units, task.label_mean, live, exclusive, labelled, barred)
     weights = task.weights.shares * jnp.minimum(task.weights.independent, _MOST_INDEPENDENT)
     roots = mixture._replace(covariances=linalg.cholesky(mixture.covariances))
-    return MixtureLoss.of(rows, weights, form, setting, roots, variance, min(capacity, sum(leaf.size for leaf in jax.tree.leaves(roots))), sharded), picked
+    return MixtureLoss.of(
+        rows,
+        weights,
+        form,
+        setting,
+        roots,
+        variance,
+        min(capacity, sum(leaf.size for leaf in jax.tree.leaves(roots))),
+        sharded,
+    ), picked
 
 
 def from_roots(roots: Mixture, picked: AnyArray | None) -> Mixture:
@@ -230,7 +295,9 @@ def _fit_mixture(
 ) -> Fitted:
     loss, picked = loss_of(task, _with_starts(task, normal, statics["exclusive"]), form, **statics)
     found = search(loss, room, tol)
-    return Fitted(from_roots(found.roots, picked), form._replace(components=found.components), found.converged)
+    return Fitted(
+        from_roots(found.roots, picked), form._replace(components=found.components), found.converged
+    )
 
 
 def _with_starts(task: Task, normal: Mixture, exclusive: bool) -> Mixture:
@@ -244,6 +311,8 @@ def _with_starts(task: Task, normal: Mixture, exclusive: bool) -> Mixture:
     odds = jnp.log(rate) - (0 if exclusive else jnp.log1p(-rate))
     level, variance, odds = jax.lax.stop_gradient((level, variance, odds))
     return normal._replace(
-        bars=normal.bars._replace(log_variance=jnp.log(variance), by_design=normal.bars.by_design.at[:, -1].set(level)),
+        bars=normal.bars._replace(
+            log_variance=jnp.log(variance), by_design=normal.bars.by_design.at[:, -1].set(level)
+        ),
         outcome=normal.outcome._replace(by_design=normal.outcome.by_design.at[:, -1].set(odds)),
     )

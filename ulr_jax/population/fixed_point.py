@@ -35,7 +35,9 @@ class _State(NamedTuple):
     steps: Array
 
 
-def _iterate(residual_at: Residual, start: AnyArray, goal: AnyArray = 0.0) -> tuple[AnyArray, AnyArray]:
+def _iterate(
+    residual_at: Residual, start: AnyArray, goal: AnyArray = 0.0
+) -> tuple[AnyArray, AnyArray]:
     """The limit of x ← x + residual, and whether it was reached. Residuals come with a size."""
     xp, eps = namespace(start), float(np.finfo(start.dtype).eps)
     goal = xp.clip(goal, 10 * eps**1.5, 1e-5)

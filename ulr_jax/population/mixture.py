@@ -78,7 +78,9 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
     if setting.barred:
         terms = bar_terms(roots.bars, design, deviations)
         (readings, bar_density), through_bars = jax.vjp(merge, *map(each_row, terms))
-    outcome = Outcome(each_row(roots.outcome.by_truth[..., None]), matmul(roots.outcome.by_design, design))
+    outcome = Outcome(
+        each_row(roots.outcome.by_truth[..., None]), matmul(roots.outcome.by_design, design)
+    )
     shared = (readings if setting.barred else None, outcome if setting.labelled else None)
 
     def density(
@@ -95,11 +97,15 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
     def component(normal: tuple[Array, Array]) -> tuple[Array, ...]:
         slopes, root = normal[0], jnp.tril(normal[1])
         inputs = (matmul(slopes, design), each_row(matmul(root, root.T)[..., None]), *shared)
-        (by_mean, by_covariance, *by_shared), extra = jax.grad(density, (0, 1, 2, 3), has_aux=True)(*inputs)
+        (by_mean, by_covariance, *by_shared), extra = jax.grad(density, (0, 1, 2, 3), has_aux=True)(
+            *inputs
+        )
         by_root = product(root.T[..., None], by_covariance + by_covariance.swapaxes(0, 1))
         return by_mean, by_root.swapaxes(0, 1), by_shared, *extra
 
-    by_mean, by_root, by_shared, densities, gaps, precisions = map_leading(component, roots[:2], form.components, jnp)
+    by_mean, by_root, by_shared, densities, gaps, precisions = map_leading(
+        component, roots[:2], form.components, jnp
+    )
     used = (np.arange(len(roots.gates), dtype=np.int32) < form.components)[:, None]
     log_prior = jax.nn.log_softmax(jnp.where(used, matmul(roots.gates, design), -FAR), axis=0)
     log_likelihood = jax.nn.logsumexp(log_prior + densities, axis=0)
@@ -109,7 +115,9 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
         return array * responsibility.reshape(len(array), *[1] * (array.ndim - 2), count)
 
     by_readings, by_outcome = jax.tree.map(lambda array: total(weigh(array)), by_shared)
-    bars, outcome = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape, count), leaf.dtype), roots[3:])
+    bars, outcome = jax.tree.map(
+        lambda leaf: jnp.zeros((*leaf.shape, count), leaf.dtype), roots[3:]
+    )
     if setting.barred:
         by_slope, by_level, by_variance = through_bars((by_readings, jnp.ones_like(weights)))
         by_log = by_variance * (terms[2] - LEAST_BAR_VARIANCE)
@@ -131,7 +139,11 @@ def _label_density(result: Conditional, outcome: Outcome, labels: Array, setting
     """For `outcome` at every row: (T, k, m) coefficients, and (T, m) offsets."""
     mean, slope, units = result.mean(), None, setting.units
     if units.scale is not None:
-        mean, slope = jax.jvp(lambda x: (units.backward(x) - units.centre) / units.unit, (mean,), (jnp.ones_like(mean),))
+        mean, slope = jax.jvp(
+            lambda x: (units.backward(x) - units.centre) / units.unit,
+            (mean,),
+            (jnp.ones_like(mean),),
+        )
     coefs = jnp.where(setting.live[None, :, None], outcome.by_truth, 0)
     logits = outcome.by_design + total(coefs * stretch(mean, len(coefs)), 1)
     variance = jnp.stack([result.variance_along(x if slope is None else x * slope) for x in coefs])

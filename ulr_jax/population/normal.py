@@ -58,12 +58,16 @@ def prior_variance(rows: Rows, weights: Weights, live: AnyArray) -> AnyArray:
     """(k,): the imaginary row's. It grows to the readings' own as the columns rival the rows."""
     xp, sd = namespace(rows, weights), rows.evidence.sd
     trust = (1 + sd * sd) ** -2
-    typical = over_rows(trust * sd * sd, weights.shares) / xp.maximum(over_rows(trust, weights.shares), 1e-15)
+    typical = over_rows(trust * sd * sd, weights.shares) / xp.maximum(
+        over_rows(trust, weights.shares), 1e-15
+    )
     columns = live.sum() + (dot(rows.design[:-1] ** 2, weights.shares) > LEAST_VARIANCE).sum()
     return xp.minimum(typical + crowding(columns, weights) + 1e-3, 1)
 
 
-def fit_normal(rows: Rows, weights: Weights, live: AnyArray, tol: AnyArray, sharded: bool) -> Normal:
+def fit_normal(
+    rows: Rows, weights: Weights, live: AnyArray, tol: AnyArray, sharded: bool
+) -> Normal:
     """Differentiable by the rows and weights. `tol` is that of `fit`."""
     xp = namespace(rows, weights)
     share = xp.maximum(1 / (weights.total + 1), _LEAST_PRIOR_SHARE)
@@ -82,7 +86,9 @@ def fit_normal(rows: Rows, weights: Weights, live: AnyArray, tol: AnyArray, shar
     return Normal(fit.slopes, dot(root, root.T), pull, precision, reliability, converged)
 
 
-def _by_moments(evidence: Evidence, design: AnyArray, weights: AnyArray, live: AnyArray) -> Regression:
+def _by_moments(
+    evidence: Evidence, design: AnyArray, weights: AnyArray, live: AnyArray
+) -> Regression:
     """A start: the standardised readings' moments, less those of their errors."""
     xp, (values, sd) = namespace(evidence, design, weights), as_readings(evidence)
     noise = sd * sd
@@ -100,20 +106,33 @@ def _by_moments(evidence: Evidence, design: AnyArray, weights: AnyArray, live: A
 
 @host_or_device
 def _sums(
-    xp: ModuleType, fit: Regression, evidence: Evidence, design: AnyArray, weights: AnyArray, size: int
+    xp: ModuleType,
+    fit: Regression,
+    evidence: Evidence,
+    design: AnyArray,
+    weights: AnyArray,
+    size: int,
 ) -> tuple[tuple[AnyArray, ...], tuple[AnyArray, ...]]:
     covariance = dot(xp.tril(fit.root), xp.tril(fit.root).T)[:, :, None]
 
-    def one_block(block: tuple[Evidence, AnyArray], weights: AnyArray) -> tuple[tuple[AnyArray, ...], ...]:
+    def one_block(
+        block: tuple[Evidence, AnyArray], weights: AnyArray
+    ) -> tuple[tuple[AnyArray, ...], ...]:
         result = condition(dot(fit.slopes, block[1]), covariance, block[0])
         weighted = result.pull * weights[None]
-        sums = dot(weighted, block[1].T), dot(weighted, result.pull.T), over_rows(result.inverse, weights)
+        sums = (
+            dot(weighted, block[1].T),
+            dot(weighted, result.pull.T),
+            over_rows(result.inverse, weights),
+        )
         return (result.pull, diagonal(result.inverse)), sums
 
     return map_rows(one_block, (evidence, design), weights, size)
 
 
-def _visit(fit: Regression, data: _Data, size: int) -> tuple[tuple[AnyArray, ...], tuple[AnyArray, ...]]:
+def _visit(
+    fit: Regression, data: _Data, size: int
+) -> tuple[tuple[AnyArray, ...], tuple[AnyArray, ...]]:
     """Each row's r and diagonal of A; and the weighted sums of r designᵀ, of r rᵀ and of A."""
     result = _sums(fit, *data[:3], size=size)
     return to_host(result) if namespace(fit) is np else result
@@ -127,7 +146,9 @@ def _improve(fit: Regression, data: _Data, size: int) -> tuple[Regression, AnyAr
     # In units of the current root, where EM's own step is the gradient.
     whiten = dot(root.T, linalg.inverse(dot(root, root.T)))
     cross = dot(root.T, cross)
-    scatter = dot(dot(root.T, scatter), root) + share * dot(whiten * data.prior_variance[None], whiten.T)
+    scatter = dot(dot(root.T, scatter), root) + share * dot(
+        whiten * data.prior_variance[None], whiten.T
+    )
     information = dot(dot(root.T, information), root) + share * eye
     gradient = scatter - information
 

@@ -62,7 +62,10 @@ def ranks(template: Mixture, form: Form, live: AnyArray, varying: AnyArray) -> A
             at(one, barred[:, None], bars.by_label),
             at(one, barred[:, None] & varying[None], bars.by_design),
         ),
-        Outcome(at(one, joint & live[None], outcome.by_truth), at(one, joint & varying[None], outcome.by_design)),
+        Outcome(
+            at(one, joint & live[None], outcome.by_truth),
+            at(one, joint & varying[None], outcome.by_design),
+        ),
     )
     return ravel(each)[0]
 
@@ -84,7 +87,10 @@ class Prior(NamedTuple):
     def around(cls, normal: Mixture, variance: Array, varying: Array) -> "Prior":
         """Each component's slopes are shrunk towards those of the one `normal`."""
         width, dtype = len(varying), variance.dtype
-        slope, columns = np.arange(width) < width - 1, jnp.maximum(varying.sum() - 1, 1).astype(dtype)
+        slope, columns = (
+            np.arange(width) < width - 1,
+            jnp.maximum(varying.sum() - 1, 1).astype(dtype),
+        )
         zeros = jax.tree.map(jnp.zeros_like, normal)
 
         def filled(like: Array, value: AnyArray) -> Array:
@@ -95,7 +101,9 @@ class Prior(NamedTuple):
             gates=filled(normal.gates, jnp.where(slope, 0.1 * columns, 0.05)),
         )
         floor = zeros._replace(covariances=filled(normal.covariances, jnp.diag(variance / 4)))
-        return cls(*(ravel(part)[0] for part in (zeros._replace(slopes=normal.slopes), precision, floor)))
+        return cls(
+            *(ravel(part)[0] for part in (zeros._replace(slopes=normal.slopes), precision, floor))
+        )
 
     def terms(self, params: Array) -> tuple[Array, Array, Array]:
         """Minus the log density, its derivative, and a positive curvature."""
@@ -168,14 +176,26 @@ class MixtureLoss(Objective):
         def one_block(rows: Rows, weights: Array) -> tuple[None, tuple[Array, ...]]:
             scored = score_rows(roots, self.form, self.setting, rows, weights)
             leaves = [leaf.reshape(-1, len(weights)) for leaf in jax.tree.leaves(scored.scores)]
-            scores, blank = jnp.concatenate(leaves)[self.index], jnp.zeros((size, size), params.dtype)
+            scores, blank = (
+                jnp.concatenate(leaves)[self.index],
+                jnp.zeros((size, size), params.dtype),
+            )
             gram = blank
             if informed is not False:
-                gram = jax.lax.cond(informed, lambda: matmul(scores * weights[None], scores.T), lambda: blank)
-            return None, (matmul(scored.log_likelihood, weights), matmul(scores, weights), gram, scored.shape)
+                gram = jax.lax.cond(
+                    informed, lambda: matmul(scores * weights[None], scores.T), lambda: blank
+                )
+            return None, (
+                matmul(scored.log_likelihood, weights),
+                matmul(scores, weights),
+                gram,
+                scored.shape,
+            )
 
         per_row = max(len(self.setting.live) ** 2, self.rows.evidence.numbers_per_row, size // 8)
-        likelihood, score, gram, shape = map_rows(one_block, self.rows, self.weights, block_size(2 * per_row, self.sharded))[1]
+        likelihood, score, gram, shape = map_rows(
+            one_block, self.rows, self.weights, block_size(2 * per_row, self.sharded)
+        )[1]
         value, slope, curvature = self.prior.terms(params)
         free = self.free
         return Evaluation(

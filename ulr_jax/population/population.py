@@ -1,5 +1,6 @@
 """What a corrected fit learns about the true features, and keeps for prediction."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -145,6 +146,51 @@ class Population:
     converged: AnyArray
     noisy: tuple[int, ...] = static()
     replicated: tuple[int, ...] = static()
+
+    def resized(self, columns: int) -> "Population":
+        """One population or a batch, with columns of exact zeros added at the end, or cut off."""
+        own = self.identified.shape[-1]
+        if own == columns:
+            return self
+        xp, basis, mixture = namespace(self), self.basis, self.mixture
+        kept, source = np.arange(columns) < own, np.minimum(np.arange(columns), own - 1)
+
+        def along(array: AnyArray, axis: int = -1, fill: float = 0) -> AnyArray:
+            mask = kept.reshape([columns if at == axis else 1 for at in range(-array.ndim, 0)])
+            return xp.where(mask, xp.take(array, source, axis), np.asarray(fill, array.dtype))
+
+        def design(array: AnyArray) -> AnyArray:
+            return xp.concatenate([along(array[..., :-1]), array[..., -1:]], axis=-1)
+
+        spare = np.diag(~kept).reshape(*[1] * (basis.mean.ndim - 1), columns, columns)
+        return dataclasses.replace(
+            self,
+            basis=Basis(
+                along(basis.modelled),
+                type(basis.scale)(
+                    *map(along, basis.scale, [-1] * len(basis.scale), basis.scale.NEUTRAL)
+                ),
+                along(basis.error_variance),
+                along(basis.centre),
+                along(basis.unit, fill=1),
+                along(basis.mean),
+                xp.where(spare, 1, along(along(basis.covariance), -2)),
+            ),
+            mixture=Mixture(
+                design(along(mixture.slopes, -2)),
+                along(along(mixture.covariances), -2),
+                design(mixture.gates),
+                Bars(
+                    along(mixture.bars.by_truth),
+                    along(mixture.bars.log_variance),
+                    along(mixture.bars.by_label, -2),
+                    design(along(mixture.bars.by_design, -2)),
+                ),
+                Outcome(along(mixture.outcome.by_truth), design(mixture.outcome.by_design)),
+            ),
+            form=self.form._replace(informative=along(self.form.informative)),
+            identified=along(self.identified, fill=1),
+        )
 
 
 def placement(chosen: tuple[int, ...] | np.ndarray, among: int, dtype: np.dtype) -> np.ndarray:

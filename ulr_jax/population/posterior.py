@@ -13,9 +13,25 @@ from ulr_jax.measurement.readings import Readings
 from ulr_jax.population.conditioning import Conditional, Evidence, condition
 from ulr_jax.population.population import Population, placement
 from ulr_jax.population.row_algebra import diagonal, dot, outer, stretch, total
-from ulr_jax.population.rows import block_size, log_softmax, map_leading, map_rows, suits_numpy, to_host
+from ulr_jax.population.rows import (
+    block_size,
+    log_softmax,
+    map_leading,
+    map_rows,
+    suits_numpy,
+    to_host,
+)
 from ulr_jax.population.scale import Scale
-from ulr_jax.population.study import Layout, Local, Units, bar_terms, localise, with_bars
+from ulr_jax.population.study import (
+    Layout,
+    Local,
+    Units,
+    bar_terms,
+    even_evidence,
+    localise,
+    units_of,
+    with_bars,
+)
 from ulr_jax.population.truncation import Rule, truncate, whole_normal
 from ulr_jax.programs import eager, stage
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, on_cpu
@@ -56,8 +72,22 @@ def layout_for(readings: Readings, population: Population) -> Layout:
         )
     basis, more = population.basis, population.noisy
     if is_concrete(basis):
-        more = tuple(np.flatnonzero(np.asarray(basis.modelled) | np.asarray(basis.scale.bent)).tolist())
+        more = tuple(
+            np.flatnonzero(np.asarray(basis.modelled) | np.asarray(basis.scale.bent)).tolist()
+        )
     return Layout.of(readings, basis.modelled, more)
+
+
+def error_bars(readings: Readings, population: Population) -> AnyArray:
+    """The (k, ·) sds of the noisy columns in scaled units, with those of replicates filled in."""
+    if not readings.replicated:
+        return readings.sd
+    layout, basis = Layout(readings.noisy, ()), population.basis
+    sd, scale = even_evidence(readings, basis, layout).sd, units_of(basis, layout).scale
+    if isinstance(scale, Scale):
+        sd = sd / scale.forward(readings.values.T[np.array(readings.noisy)])[1]
+    pooled = np.isin(readings.noisy, readings.replicated)[:, None] & (readings.sd < FAR)
+    return namespace(sd).where(pooled, sd, readings.sd)
 
 
 def _trimmed(population: Population) -> Population:
@@ -65,14 +95,18 @@ def _trimmed(population: Population) -> Population:
     if population.form.components > 1:
         return population
     mixture = population.mixture
-    first = mixture._replace(**{name: getattr(mixture, name)[:1] for name in ("slopes", "covariances", "gates")})
+    first = mixture._replace(
+        **{name: getattr(mixture, name)[:1] for name in ("slopes", "covariances", "gates")}
+    )
     return dataclasses.replace(population, mixture=first)
 
 
 def _exact(readings: Readings) -> Posterior:
     dtype, columns = readings.values.dtype, readings.shape[1]
     nothing = np.zeros((0, columns), dtype), np.zeros((1, 0, 1), dtype)
-    return Posterior(readings.values, *nothing, spreads=readings.spreads, deviations=readings.deviations)
+    return Posterior(
+        readings.values, *nothing, spreads=readings.spreads, deviations=readings.deviations
+    )
 
 
 def _posterior(
@@ -88,7 +122,9 @@ def _posterior(
     at = np.array(layout.noisy, int)
     values = readings.values.T[at]
     size = block_size(local.evidence.numbers_per_row, readings.sharded)
-    if xp is np and suits_numpy(len(values.T), local.evidence.numbers_per_row * len(local.mixture.gates)):
+    if xp is np and suits_numpy(
+        len(values.T), local.evidence.numbers_per_row * len(local.mixture.gates)
+    ):
         mean, *rest = _moments(local, values, size)
     else:
         mean, *rest = _staged_moments(local, values, size=size)
@@ -109,7 +145,11 @@ def _with_bars(
         return local.evidence
     xp, bars = namespace(local), local.mixture.bars
     seen = np.zeros((1, 1), bool) if labels is None or counts is None else counts[None] > 0
-    deviations = xp.where(seen, 0 if labels is None else labels[: len(label_mean)] - label_mean[:, None], xp.zeros_like(label_mean)[:, None])
+    deviations = xp.where(
+        seen,
+        0 if labels is None else labels[: len(label_mean)] - label_mean[:, None],
+        xp.zeros_like(label_mean)[:, None],
+    )
     slope, level, variance = bar_terms(bars, local.covariates, deviations)
     unseen = dot(bars.by_label**2, label_mean * (1 - label_mean))[:, None]
     variance = variance + xp.where(seen, 0, unseen)
@@ -121,7 +161,9 @@ def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray | None
     xp, mixture, count = namespace(local), local.mixture, local.form.components
     first, second = np.tril_indices(len(values))
 
-    def one_block(block: tuple[AnyArray, ...], _: AnyArray) -> tuple[tuple[AnyArray | None, ...], None]:
+    def one_block(
+        block: tuple[AnyArray, ...], _: AnyArray
+    ) -> tuple[tuple[AnyArray | None, ...], None]:
         evidence, design, covariates, centre, values = block
         units = local.units._replace(centre=centre)
         exact = ((evidence.sd == 0) & ~evidence.bounded) | ~local.live[:, None]
@@ -129,7 +171,9 @@ def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray | None
         def component(normal: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray, AnyArray]:
             result = condition(dot(normal[0], design), normal[1][:, :, None], evidence)
             mean, covariance = _in_scaled_units(result, evidence, units, xp)
-            packed = xp.where((local.live[first] & local.live[second])[:, None], covariance[first, second], 0)
+            packed = xp.where(
+                (local.live[first] & local.live[second])[:, None], covariance[first, second], 0
+            )
             return xp.where(exact, values, mean), packed, result.log_density
 
         means, covariances, densities = map_leading(component, mixture[:2], count, xp)
@@ -167,8 +211,15 @@ def _in_scaled_units(
     if evidence.ends is not None:
         hard = evidence.bounded & (evidence.sd == 0)
         centre, variance = result.cavity(hard)
-        low, high = (xp.where(hard, end, far) for end, far in zip(evidence.ends, (-FAR, FAR), strict=True))
-        rule = truncate(xp.where(hard, centre, mean), xp.where(hard, xp.sqrt(variance), xp.maximum(sd, 1e-6)), low, high)[0]
+        low, high = (
+            xp.where(hard, end, far) for end, far in zip(evidence.ends, (-FAR, FAR), strict=True)
+        )
+        rule = truncate(
+            xp.where(hard, centre, mean),
+            xp.where(hard, xp.sqrt(variance), xp.maximum(sd, 1e-6)),
+            low,
+            high,
+        )[0]
         own, ratio = take(hard | bent, rule)
     return own, covariance * outer(ratio, ratio)
 

@@ -43,10 +43,11 @@ class Scale(NamedTuple):
     pivot: AnyArray
     typical: AnyArray
 
+    NEUTRAL = (0, 1, 1, 1, 1)  # type: ignore[misc]
+
     @classmethod
     def identity(cls, like: AnyArray) -> "Scale":
-        xp = namespace(like)
-        return cls(xp.zeros_like(like), *[xp.ones_like(like)] * 4)
+        return cls(*(namespace(like).full_like(like, value) for value in cls.NEUTRAL))
 
     @property
     def bent(self) -> AnyArray:
@@ -61,7 +62,9 @@ class Scale(NamedTuple):
         """Values on the even scale, and its slope at them."""
         xp = namespace(self, values)
         (level, slope), (base, unit) = self._curve(values + self.origin), self._curve(self.pivot)
-        return xp.where(self.bent, (level - base) / unit, values), xp.where(self.bent, slope / unit, 1)
+        return xp.where(self.bent, (level - base) / unit, values), xp.where(
+            self.bent, slope / unit, 1
+        )
 
     def backward(self, even: AnyArray) -> AnyArray:
         xp = namespace(self, even)
@@ -81,7 +84,9 @@ class Scale(NamedTuple):
         carried = xp.where(none, self.typical, xp.where(code, MISSING, carried))
         sd = xp.where(self.bent & ~pooled & (sd < MISSING), xp.minimum(carried, MISSING), sd)
         if ends is not None:
-            ends = xp.stack([xp.where(abs(end) < MISSING, self.forward(end)[0], end) for end in ends])
+            ends = xp.stack(
+                [xp.where(abs(end) < MISSING, self.forward(end)[0], end) for end in ends]
+            )
         return Evidence(even, sd, correlation, ends)
 
 
@@ -134,10 +139,16 @@ def fit_scale(
         knees = xp.exp(level[None] + xp.minimum(spread, 4)[None] * _KNEES[:, None].astype(sd.dtype))
         square = xp.where(used, readings, 0) ** 2
         fits = map_leading(
-            lambda knee: (*regress(xp.log(square + knee[:, None] ** 2) / 2), knee), knees, len(knees), xp
+            lambda knee: (*regress(xp.log(square + knee[:, None] ** 2) / 2), knee),
+            knees,
+            len(knees),
+            xp,
         )
         # Of knees that fit about as well, the lowest gives the plainest law.
-        best = (number[None] * xp.log(xp.maximum(1 - fits[1], 1e-4)) + 4 * np.arange(len(knees), dtype=sd.dtype)[:, None]).argmin(axis=0)
+        best = (
+            number[None] * xp.log(xp.maximum(1 - fits[1], 1e-4))
+            + 4 * np.arange(len(knees), dtype=sd.dtype)[:, None]
+        ).argmin(axis=0)
         slope, explained, mean, reach, knee = (fit[best, np.arange(len(best))] for fit in fits)
         bent = significant(explained) & (slope > 0.1) & (slope * reach > 0.05)
         # Bars that follow the value itself more closely than any power of it are evidence instead.

@@ -47,7 +47,9 @@ def standardised(sums: AnyArray) -> AnyArray:
     return sums[..., :2, :] / namespace(sums).sqrt(sums[..., 2:, :] + 1e-20)
 
 
-def screen(rows: Rows, weights: Weights, normal: Normal, live: AnyArray, computed: AnyArray) -> Findings:
+def screen(
+    rows: Rows, weights: Weights, normal: Normal, live: AnyArray, computed: AnyArray
+) -> Findings:
     """`computed` are the columns whose bars are a function of their readings."""
     xp, (evidence, design, labels), shares = namespace(rows, normal), rows, weights.shares
     pull, precision, root_n = normal.pull, normal.precision, xp.sqrt(weights.independent)
@@ -66,7 +68,9 @@ def screen(rows: Rows, weights: Weights, normal: Normal, live: AnyArray, compute
 
     alone = 1 / (xp.diagonal(normal.covariance)[:, None] + evidence.sd**2)
     gaps = (evidence.values - dot(normal.slopes, design)) * alone
-    sums = xp.concatenate([hermite_sums(pull, precision, shares), hermite_sums(gaps, alone, shares)]).reshape(2, 4, -1)
+    sums = xp.concatenate(
+        [hermite_sums(pull, precision, shares), hermite_sums(gaps, alone, shares)]
+    ).reshape(2, 4, -1)
     shape = passes(sums[:, :2], sums[:, 2:]).any(axis=(0, 1))
     if len(exact):
         bends, spread = _residuals(exact * exact, design, shares), pull * pull - precision
@@ -75,11 +79,15 @@ def screen(rows: Rows, weights: Weights, normal: Normal, live: AnyArray, compute
         shape |= against(spread, 2 * precision * precision, bends).any(axis=0)
     censored = (evidence.bounded & (shares > 0)[None]).any()
     if evidence.sd.shape[-1] == 1:
-        return Findings((shape & live).any() | censored, censored & (len(labels) > 0), xp.zeros_like(live))
+        return Findings(
+            (shape & live).any() | censored, censored & (len(labels) > 0), xp.zeros_like(live)
+        )
 
     def depends(left: AnyArray, right: AnyArray, variance: AnyArray, floor: AnyArray) -> AnyArray:
         score = dot(left * right, shares)
-        return passes(score, dot(left * left * variance, shares)) & (abs(score) > _LEAST_CORRELATION * floor)
+        return passes(score, dot(left * left * variance, shares)) & (
+            abs(score) > _LEAST_CORRELATION * floor
+        )
 
     # How much each cell reveals, against the label.
     trust = alone * xp.diagonal(normal.covariance)[:, None]
@@ -103,7 +111,9 @@ def screen(rows: Rows, weights: Weights, normal: Normal, live: AnyArray, compute
         bars = xp.where(barred, bars, 0)
         variance = dot(bars * bars, shares)
         floor = xp.sqrt(variance * dot(xp.where(barred, precision, 0), shares))
-        informative = depends(bars, pull, precision, floor) & (variance > LEAST_BAR_VARIANCE * share)
+        informative = depends(bars, pull, precision, floor) & (
+            variance > LEAST_BAR_VARIANCE * share
+        )
         informative &= live & ~computed
     joint = informative.any() | (((by_label & live).any() | censored) & np.bool_(len(labels) > 0))
     return Findings((shape & live).any() | censored, joint, informative)

@@ -58,23 +58,43 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         start = jnp.where(first | last, state.best.params, split)
         trial = sample.with_components(count)
         rough = ~last | (sample is not fixed)
-        summit = climb(trial, start, jnp.where(rough, _ROUGH, goal), jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS))
-        shrinkage = jnp.diagonal(linalg.inverse(_ridged(summit.at.information))) * summit.at.prior_curvature
+        summit = climb(
+            trial,
+            start,
+            jnp.where(rough, _ROUGH, goal),
+            jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS),
+        )
+        shrinkage = (
+            jnp.diagonal(linalg.inverse(_ridged(summit.at.information))) * summit.at.prior_curvature
+        )
         price = jnp.where(trial.free, 1 - jnp.clip(jnp.nan_to_num(shrinkage), 0, 1), 0).sum()
-        pays = summit.at.likelihood - state.best.at.likelihood > jnp.maximum(price - state.price, 0) + toll
+        pays = (
+            summit.at.likelihood - state.best.at.likelihood
+            > jnp.maximum(price - state.price, 0) + toll
+        )
         kept = _State(summit, count, price, jnp.int32(0), last)
         return select(first | last | pays, kept, state._replace(failures=state.failures + 1))
 
     start, zero = sample.pack(sample.base), jnp.int32(0)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: sample.evaluate(start)))
-    state = _State(Summit(start, blank, goal, zero), zero, jnp.zeros((), dtype), zero, jnp.bool_(False))
+    state = _State(
+        Summit(start, blank, goal, zero), zero, jnp.zeros((), dtype), zero, jnp.bool_(False)
+    )
     best, count, *_ = lax.while_loop(lambda state: ~state.finished, advance, state)
     if sample is not fixed:
         information = best.at.information * total / sample.weights.sum()
-        best = climb(fixed.with_components(count), best.params, jnp.maximum(goal, _ROUGH), jnp.int32(_ROUGH_STEPS), information)
+        best = climb(
+            fixed.with_components(count),
+            best.params,
+            jnp.maximum(goal, _ROUGH),
+            jnp.int32(_ROUGH_STEPS),
+            information,
+        )
 
     loss, zeros = loss.with_components(count), jnp.zeros_like(start)
-    params = attach_derivative(best.params, Problem(loss, None, zeros, loss.free, zeros, False), True)
+    params = attach_derivative(
+        best.params, Problem(loss, None, zeros, loss.free, zeros, False), True
+    )
     # A rise of 1 is what moving a single parameter by 1.4 standard errors would give.
     converged = (best.remaining < 1) & jnp.isfinite(best.at.value)
     return Found(loss.unpack(params), count, converged)
@@ -92,7 +112,9 @@ def _sample(loss: MixtureLoss) -> MixtureLoss:
     at = jnp.minimum(jnp.searchsorted(cumulative, marks, side="right"), len(weights) - 1)
     rows = jax.tree.map(lambda leaf: leaf if leaf.shape[-1] == 1 else leaf[..., at], loss.rows)
     each = jnp.minimum(weights.sum() / SEARCHED_ROWS, 1)
-    return dataclasses.replace(loss, rows=rows, weights=jnp.full(SEARCHED_ROWS, each), sharded=False)
+    return dataclasses.replace(
+        loss, rows=rows, weights=jnp.full(SEARCHED_ROWS, each), sharded=False
+    )
 
 
 def _split(roots: Mixture, state: _State) -> Mixture:
@@ -104,19 +126,27 @@ def _split(roots: Mixture, state: _State) -> Mixture:
     covariances = matmul(jnp.tril(roots.covariances), jnp.tril(roots.covariances).mT)
     # Where nothing stands out, the component with most rows has most to gain.
     urge = jnp.where(sums[:, 2] > 1e-20, skew * skew + kurtosis * kurtosis, -1)
-    merit = jnp.maximum(urge, 0).sum(axis=1) + 4 * jax.nn.softmax(jnp.where(order < state.components, roots.gates[:, -1], -1e9))
+    merit = jnp.maximum(urge, 0).sum(axis=1) + 4 * jax.nn.softmax(
+        jnp.where(order < state.components, roots.gates[:, -1], -1e9)
+    )
     merit = jnp.where(order < state.components, jnp.nan_to_num(merit), -1)
     parent = jnp.argsort(-merit)[jnp.minimum(state.failures, jnp.maximum(state.components - 1, 0))]
     column = urge[parent].argmax()
     # With one component, the second try leans the other way.
-    side = jnp.where((skew[parent, column] < 0) ^ (state.failures >= state.components), -1, 1).astype(skew.dtype)
+    side = jnp.where(
+        (skew[parent, column] < 0) ^ (state.failures >= state.components), -1, 1
+    ).astype(skew.dtype)
 
     covariance = covariances[parent]
     reach = side * covariance[column] * lax.rsqrt(covariance[column, column])
     constant = np.eye(roots.slopes.shape[-1], dtype=reach.dtype)[-1]
-    shifts, narrowing, shares = (np.array(pair, reach.dtype) for pair in ([-0.35, 0.8], [0.55, 0.0], [0.7, 0.3]))
+    shifts, narrowing, shares = (
+        np.array(pair, reach.dtype) for pair in ([-0.35, 0.8], [0.55, 0.0], [0.7, 0.3])
+    )
     slopes = roots.slopes[parent][None] + shifts[:, None, None] * jnp.outer(reach, constant)[None]
-    children = linalg.cholesky(covariance[None] - narrowing[:, None, None] * jnp.outer(reach, reach)[None])
+    children = linalg.cholesky(
+        covariance[None] - narrowing[:, None, None] * jnp.outer(reach, reach)[None]
+    )
     gates = roots.gates[parent][None] + np.log(shares)[:, None] * constant[None]
 
     def replaced(old: Array, new: Array) -> Array:

@@ -23,6 +23,8 @@ class ShiftedLognormal(NamedTuple):
     bend: AnyArray
     bent: AnyArray
 
+    NEUTRAL = (0, 1, 0, 0)  # type: ignore[misc]
+
     def _forward(self, values: AnyArray) -> AnyArray:
         xp, is_open = namespace(self, values), abs(values) >= MISSING
         u = xp.where(is_open, 0, (values - self.centre) / self.unit)

@@ -7,7 +7,14 @@ import numpy as np
 from ulr_jax import linalg
 from ulr_jax.measurement.description import surely_none
 from ulr_jax.measurement.readings import Readings
-from ulr_jax.population.basis import gather, of_columns, standardise, to_even_scale, whitened, without_rows
+from ulr_jax.population.basis import (
+    gather,
+    of_columns,
+    standardise,
+    to_even_scale,
+    whitened,
+    without_rows,
+)
 from ulr_jax.population.conditioning import MISSING, Evidence
 from ulr_jax.population.population import Bars, Basis, Form, Mixture, Population, placement
 from ulr_jax.population.row_algebra import dot, total
@@ -38,7 +45,9 @@ class Layout(NamedTuple):
 
     def places(self, columns: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """For `Mixture.moved`, from all the columns to these."""
-        return placement(self.noisy, columns, dtype), placement((*self.exact, columns), columns + 1, dtype)
+        return placement(self.noisy, columns, dtype), placement(
+            (*self.exact, columns), columns + 1, dtype
+        )
 
 
 class Rows(NamedTuple):
@@ -67,7 +76,11 @@ class Units(NamedTuple):
 
 def units_of(basis: Basis, layout: Layout) -> Units:
     at, scale = np.array(layout.noisy, int), of_columns(basis.scale, layout.noisy)
-    return Units(None if surely_none(scale.bent) else scale, basis.centre[at][:, None], basis.unit[at][:, None])
+    return Units(
+        None if surely_none(scale.bent) else scale,
+        basis.centre[at][:, None],
+        basis.unit[at][:, None],
+    )
 
 
 def even_evidence(
@@ -95,14 +108,21 @@ def blanked(evidence: Evidence, live: AnyArray) -> Evidence:
     if correlation is not None:
         kept = (live[:, None] & live[None]) | np.eye(len(live), dtype=bool)[:, :, None]
         correlation = xp.where(kept, correlation, 0)
-    return Evidence(xp.where(live, evidence.values, 0), xp.where(live, evidence.sd, MISSING), correlation, evidence.ends)
+    return Evidence(
+        xp.where(live, evidence.values, 0),
+        xp.where(live, evidence.sd, MISSING),
+        correlation,
+        evidence.ends,
+    )
 
 
 def training_rows(
     readings: Readings, basis: Basis, layout: Layout, labels: AnyArray, shares: AnyArray
 ) -> Rows:
     xp, units = namespace(readings, basis, shares), units_of(basis, layout)
-    evidence = standardise(even_evidence(readings, basis, layout, shares == 0), units.centre, units.unit)
+    evidence = standardise(
+        even_evidence(readings, basis, layout, shares == 0), units.centre, units.unit
+    )
     exact = xp.where(shares[None] == 0, 0, readings.values.T[np.array(layout.exact, int)])
     live = basis.modelled[np.array(layout.noisy, int)]
     return Rows(blanked(evidence, live), design_of(exact, basis, layout), labels)
