@@ -1,12 +1,13 @@
 """The bootstrap, as one batch of fits over the same matrix."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ulr_jax.data.rows import check_fit_rows
 from ulr_jax.devices import map_over_devices
@@ -34,8 +35,9 @@ from ulr_jax.fitting import (
     training_set,
     without_padding,
 )
-from ulr_jax.inference.resampling import resampler
-from ulr_jax.inference.terms import check_level, number_groups, table_axes, with_intercept
+from ulr_jax.inference.resampling import resampler, survey_resampler
+from ulr_jax.inference.terms import check_level, table_axes, with_intercept
+from ulr_jax.inference.units import Design, read_design
 from ulr_jax.programs import eager, stage
 from ulr_jax.selection.tables import html_table, long_frame
 from ulr_jax.status import Status
@@ -148,13 +150,15 @@ def bootstrap(
     *,
     draws: int = 1000,
     groups: Any = None,
+    strata: Any = None,
+    sampling_weights: bool | None = None,
     **options: Unpack[FitOptions],
 ) -> Bootstrap:
     """Refits to samples drawn with replacement from the rows, or from the groups.
 
     Each draw learns everything anew: scaling, balanced class weights, the population model and
-    the error variance. Weights are counts, so a row of weight 30 is 30 units to draw from. Draw i
-    depends on the key and on i alone.
+    the error variance. A row with a count of 30 is 30 units to draw from, and a row with a
+    sampling weight is one. Draw i depends on the key and on i alone.
 
     Args:
         key: A JAX random key.
@@ -162,6 +166,8 @@ def bootstrap(
         y: As in `fit`.
         draws: How many. Static.
         groups: (m,) labels. Rows with one label are drawn together, with their weights.
+        strata: (m,) labels of a survey's strata. Each is drawn from by itself.
+        sampling_weights: As in `summary`.
         **options: `fit`'s.
 
     Warns:
@@ -176,20 +182,21 @@ def bootstrap(
     draws = check_count("draws", draws, 1)
     if draws > MAX_DRAWS:
         raise ValueError(f"draws must be at most {MAX_DRAWS:,}, got {draws:,}")
-    check_fit_rows(X, y, options, groups=groups)
+    check_fit_rows(X, y, options, groups=groups, strata=strata)
     prepared = prepare(X, y, key=check_key(key), **options)
     task = prepared.task
     rows, columns = task.shape
     require_memory({"take fewer draws": draws * (task.targets.size // rows) * (columns + 4)})
-    ids, group_count = number_groups(groups, rows, task.weights)
-    if ids is None and task.weights is not None and is_concrete(task.weights):
+    design = read_design(rows, prepared.arguments["weights"], groups, strata, sampling_weights)
+    sampled = bool(design.sampled) if is_concrete(design.sampled) else None
+    if sampled is False and groups is None and task.weights is not None and is_concrete(task):
         total = np.sum(task.weights)
         if 0 < total < 1.5 and np.min(task.weights) >= 0:
             raise ValueError(
-                f"weights are counts, and these add up to {total:.3g}: too few units to draw from."
-                " For sampling weights, pass groups=np.arange(len(y)) to draw whole rows"
+                f"these counts add up to {total:.3g}: too few units to draw from. To draw whole"
+                " rows, pass sampling_weights=True"
             )
-    found = without_padding(_fit_draws(task, ids, group_count, draws), task)
+    found = without_padding(_fit_draws(task, design, sampled, draws), task)
     report(prepared, found.status)
     return Bootstrap(assemble(prepared, found, (draws,)))
 
@@ -201,43 +208,54 @@ def draw_seeds(key: AnyArray, draws: int) -> Array:
 
 
 @pytree
-class _Units:
-    """What the draws are made from: the arguments of `resampler`."""
+class _Sampling:
+    """What the draws are made from. `sampled` is None if `design.sampled` must tell."""
 
     weights: AnyArray | None
-    groups: AnyArray | None
+    design: Design
     real_rows: AnyArray | None
+    sampled: bool | None = static()
     rows: int = static()
     group_count: int = static()
 
     def resampler(self) -> Callable[[Array], Array]:
-        draw = resampler(self.rows, self.weights, self.groups, self.group_count, self.real_rows)
+        """From a seed to the rows' weights."""
+        rows, weights, design, bound = self.rows, self.weights, self.design, self.group_count
+        draw = counted = resampler(rows, weights, design.groups, bound, self.real_rows)
+        if design.strata is not None:
+            weights = jnp.ones(rows, working_dtype()) if weights is None else weights
+            draw = survey_resampler(weights, *design.as_survey(rows), bound)
+        elif self.sampled is not False:
+            draw = whole = resampler(rows, weights, design.as_survey(rows)[0], bound)
+            if self.sampled is None:
+                draw = functools.partial(lax.cond, design.sampled, whole, counted)
         return lambda seed: draw(seed).astype(working_dtype())
 
 
-def _fit_draws(task: Task, groups: AnyArray | None, group_count: int, draws: int) -> Estimates:
-    padded = pad_task(task, batch=True) if eager(groups) else task
-    rows, equal = padded.shape[0], task.weights is None and groups is None
-    weights = None if equal else padded.weights
-    units = _Units(weights, lengthen(groups, rows), padded.real_rows, rows, group_count)
-    if not runs_from_python(task, groups):
-        return _fit_together(padded, units, draws)
+def _fit_draws(task: Task, design: Design, sampled: bool | None, draws: int) -> Estimates:
+    padded = pad_task(task, batch=True) if eager(design) else task
+    rows, equal = padded.shape[0], task.weights is None and design.groups is None and not sampled
+    design = Design(lengthen(design.groups, rows), lengthen(design.strata, rows), design.sampled)
+    weights, bound = None if equal else padded.weights, design.group_bound(rows)
+    sampling = _Sampling(weights, design, padded.real_rows, sampled, rows, bound)
+    if not runs_from_python(task, design):
+        return _fit_together(padded, sampling, draws)
 
     def one_draw(seed: np.ndarray) -> Estimates:
-        own, population = correct(padded, np.asarray(_counts(units, seed)))
+        own, population = correct(padded, np.asarray(_counts(sampling, seed)))
         return solve_task(own)._replace(objective=None, population=population)
 
     return stack_on_host(map(one_draw, np.asarray(draw_seeds(task.key, draws))), (draws,))
 
 
 @stage
-def _counts(units: _Units, seed: AnyArray) -> Array:
-    return units.resampler()(seed)
+def _counts(sampling: _Sampling, seed: AnyArray) -> Array:
+    return sampling.resampler()(seed)
 
 
 @stage(static=("draws",))
-def _fit_together(task: Task, units: _Units, draws: int) -> Estimates:
-    draw_counts, seeds = units.resampler(), draw_seeds(task.key, draws)
+def _fit_together(task: Task, sampling: _Sampling, draws: int) -> Estimates:
+    draw_counts, seeds = sampling.resampler(), draw_seeds(task.key, draws)
     start = shared_start(task)
 
     def one_draw(draw: Array) -> Estimates:
