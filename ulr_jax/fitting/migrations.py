@@ -79,17 +79,19 @@ def _one_normal(
         error_variance=placed(error_variance, replicated, 0),
         centre=zeros(width),
         unit=zeros(width) + 1,
+        bar_centre=zeros(width),
+        bar_unit=zeros(width) + 1,
         mean=mean,
         covariance=covariance,
     )
-    bars = {"by_truth": zeros(width), "log_variance": zeros(width), "by_label": zeros(width, 0)}
+    design = 2 * width + 1
     mixture = record(
         "Mixture",
-        slopes=zeros(1, width, width + 1),
+        slopes=zeros(1, width, design),
         covariances=zeros(1, width, width),
-        gates=zeros(1, width + 1),
-        bars=record("Bars", **bars, by_design=zeros(width, width + 1)),
-        outcome=record("Outcome", by_truth=zeros(0, width), by_design=zeros(0, width + 1)),
+        gates=zeros(1, design),
+        outcome=record("Outcome", by_truth=zeros(0, width), by_design=zeros(0, design)),
+        by_label=zeros(0, design),
     )
     no = np.zeros(batch, bool)
     return record(

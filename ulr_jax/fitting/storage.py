@@ -34,7 +34,7 @@ _CLASSES = {
     "Identity": "ulr_jax.terms.protocol",
     "Scaling": "ulr_jax.matrices.scaling",
     **dict.fromkeys(
-        ("Population", "Basis", "Mixture", "Bars", "Outcome", "Form"),
+        ("Population", "Basis", "Mixture", "Outcome", "Form"),
         "ulr_jax.population.population",
     ),
     "Scale": "ulr_jax.population.scale",

@@ -12,7 +12,7 @@ from ulr_jax.population.conditioning import MISSING, Evidence
 from ulr_jax.population.population import Basis, placement
 from ulr_jax.population.row_algebra import dot, over_rows
 from ulr_jax.population.rows import branch, repeat
-from ulr_jax.population.scale import Scale, fit_scale, scatter_as_sd
+from ulr_jax.population.scale import HUGE_BAR, Scale, fit_scale, scatter_as_sd
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
 from ulr_jax.tracing import AnyArray, namespace
 
@@ -118,6 +118,21 @@ def pooled_variance(
     return over_rows(squares, shares) / namespace(freedom).where(freedom > 0, freedom, 1)
 
 
+def log_bars(evidence: Evidence) -> tuple[AnyArray, AnyArray]:
+    """The log of each cell's sd on the even scale, and whether it has one that can be evidence."""
+    xp, sd = namespace(evidence), evidence.sd
+    barred = (sd > 1e-6) & (sd < HUGE_BAR) & ~evidence.bounded
+    return xp.log(xp.where(barred, sd, 1)), barred
+
+
+def _bar_moments(evidence: Evidence, shares: AnyArray) -> tuple[AnyArray, AnyArray]:
+    xp, (bars, barred) = namespace(evidence, shares), log_bars(evidence)
+    present = xp.maximum(over_rows(barred.astype(shares.dtype), shares), 1e-9)
+    mean = over_rows(bars, shares) / present
+    variance = over_rows(xp.where(barred, bars - mean[:, None], 0) ** 2, shares) / present
+    return mean, xp.sqrt(variance + LEAST_VARIANCE)
+
+
 def whitened(values: AnyArray, mean: AnyArray, covariance: AnyArray) -> AnyArray:
     """The design for (n, m) exact `values`: (n + 1, m), with the constant last."""
     xp = namespace(values, covariance)
@@ -164,9 +179,9 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
         scale, computed = fit_scale(evidence.values, bars, sizes, dot(place, origin), pooled)
     own = of_columns(scale, tuple(range(len(noisy))))
     error_variance = pooled_variance(readings, evidence.values, own, shares)
-    centre, variance, has_signal = _spread(
-        to_even_scale(evidence, own, error_variance, pooled), shares
-    )
+    evidence = to_even_scale(evidence, own, error_variance, pooled)
+    centre, variance, has_signal = _spread(evidence, shares)
+    bar_centre, bar_unit = _bar_moments(evidence, shares)
 
     modelled = dot(live.astype(shares.dtype), place) > 0
     basis = Basis(
@@ -175,6 +190,8 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
         dot(error_variance, place),
         xp.where(modelled, dot(centre, place), 0),
         xp.where(modelled, dot(xp.sqrt(variance), place), 1),
+        xp.where(modelled, dot(bar_centre, place), 0),
+        xp.where(modelled, dot(bar_unit, place), 1),
         *_exact_moments(readings.values, modelled, weights),
     )
     return Learned(basis, has_signal | ~live, computed & ~pooled)

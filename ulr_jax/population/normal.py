@@ -66,12 +66,11 @@ def prior_variance(rows: Rows, weights: Weights, live: AnyArray) -> AnyArray:
 
 
 def fit_normal(
-    rows: Rows, weights: Weights, live: AnyArray, tol: AnyArray, sharded: bool
+    rows: Rows, weights: Weights, live: AnyArray, variance: AnyArray, tol: AnyArray, sharded: bool
 ) -> Normal:
-    """Differentiable by the rows and weights. `tol` is that of `fit`."""
+    """Differentiable by the rows and weights. `variance` is the `prior_variance`."""
     xp = namespace(rows, weights)
     share = xp.maximum(1 / (weights.total + 1), _LEAST_PRIOR_SHARE)
-    variance = prior_variance(rows, weights, live)
     bulk = (rows.evidence, rows.design, (1 - share) * weights.shares)
     start = _by_moments(*constant((*bulk, live)))
     if xp is np and not suits_numpy(len(weights.shares), rows.evidence.numbers_per_row):

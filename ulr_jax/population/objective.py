@@ -10,7 +10,7 @@ from jax import Array
 
 from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.population.mixture import Setting, score_rows
-from ulr_jax.population.population import Bars, Form, Mixture, Outcome
+from ulr_jax.population.population import Form, Mixture, Outcome
 from ulr_jax.population.rows import block_size, map_rows, ravel
 from ulr_jax.population.study import Rows
 from ulr_jax.tracing import AnyArray, matmul, namespace, pytree, static
@@ -37,35 +37,30 @@ class Evaluation(NamedTuple):
     shape: Array
 
 
-def ranks(template: Mixture, form: Form, live: AnyArray, varying: AnyArray) -> AnyArray:
+def ranks(template: Mixture, joint: AnyArray, live: AnyArray, varying: AnyArray) -> AnyArray:
     """For each flattened parameter, how many components bring it into use; or a huge number.
 
     `live` (k,) and `varying` (p,) say which columns and which rows of the design count.
     """
-    xp, never = namespace(form, live, varying), np.int32(2**30)
+    xp, never = namespace(joint, live, varying), np.int32(2**30)
     room, labels = len(template.gates), len(template.outcome.by_truth)
     order = np.arange(1, room + 1, dtype=np.int32)
     lower = np.tri(len(live), dtype=bool) & live[:, None] & live[None]
-    barred, joint = form.informative, xp.broadcast_to(form.joint, (labels, 1))
+    joint = xp.broadcast_to(joint, (labels, 1))
 
     def at(rank: AnyArray, used: AnyArray, like: AnyArray) -> AnyArray:
         return xp.broadcast_to(xp.where(used, rank, never), like.shape)
 
-    one, bars, outcome = np.int32(1), template.bars, template.outcome
+    one, outcome = np.int32(1), template.outcome
     each = Mixture(
         at(order[:, None, None], (live[:, None] & varying[None])[None], template.slopes),
         at(order[:, None, None], lower[None], template.covariances),
         at(np.maximum(order, 2)[:, None], varying[None], template.gates),
-        Bars(
-            at(one, barred, bars.by_truth),
-            at(one, barred, bars.log_variance),
-            at(one, barred[:, None], bars.by_label),
-            at(one, barred[:, None] & varying[None], bars.by_design),
-        ),
         Outcome(
             at(one, joint & live[None], outcome.by_truth),
             at(one, joint & varying[None], outcome.by_design),
         ),
+        None,
     )
     return ravel(each)[0]
 
@@ -150,7 +145,7 @@ class MixtureLoss(Objective):
     ) -> "MixtureLoss":
         """For at most `capacity` parameters; `variance` is the `prior_variance`."""
         varying = varying_rows(rows.design, weights)
-        rank = ranks(base, form, setting.live, varying)
+        rank = ranks(base, form.joint, setting.live, varying)
         index = jnp.argsort(rank, stable=True)[:capacity]
         prior = jax.tree.map(lambda leaf: leaf[index], Prior.around(base, variance, varying))
         return cls(rows, weights, form, setting, base, index, rank[index], prior, sharded)
@@ -159,8 +154,12 @@ class MixtureLoss(Objective):
     def free(self) -> Array:
         return self.rank <= self.form.components
 
-    def with_components(self, count: Array) -> "MixtureLoss":
-        return dataclasses.replace(self, form=self.form._replace(components=count))
+    def with_form(self, components: Array, by_label: Array) -> "MixtureLoss":
+        form, base = (
+            self.form._replace(components=components),
+            self.base._replace(by_label=by_label),
+        )
+        return dataclasses.replace(self, form=form, base=base)
 
     def pack(self, roots: Mixture) -> Array:
         return ravel(roots)[0][self.index]

@@ -14,14 +14,15 @@ from ulr_jax.tracing import AnyArray, namespace, pytree, static
 class Basis(NamedTuple):
     """The coordinates in which the population is a mixture. Fields are (d,) but for `covariance`.
 
-    A modelled column goes to its even scale, and is then standardised. The other columns, which
-    were exact in training, are whitened; with a constant they make the design.
+    A modelled column goes to its even scale, and is then standardised. The design is the other
+    columns, whitened; then each column's standardised log sd, where that is informative; then 1.
 
     Attributes:
         modelled: Which columns had errors, limits or missing cells.
         scale: To the even scale.
         error_variance: Of one reading on that scale, for columns of replicates.
         centre, unit: Of the modelled columns on that scale.
+        bar_centre, bar_unit: Of their log sds.
         mean, covariance: Of the other columns.
     """
 
@@ -30,24 +31,10 @@ class Basis(NamedTuple):
     error_variance: AnyArray
     centre: AnyArray
     unit: AnyArray
+    bar_centre: AnyArray
+    bar_unit: AnyArray
     mean: AnyArray
     covariance: AnyArray
-
-
-class Bars(NamedTuple):
-    """An error bar as one more reading of its cell, for k columns:
-
-        log sd = by_truth · truth + by_label · labels + by_design · design + normal noise.
-
-    Attributes:
-        by_truth, log_variance: (k,); the variance is the noise's.
-        by_label, by_design: (k, T) and (k, p).
-    """
-
-    by_truth: AnyArray
-    log_variance: AnyArray
-    by_label: AnyArray
-    by_design: AnyArray
 
 
 class Outcome(NamedTuple):
@@ -64,23 +51,26 @@ class Mixture(NamedTuple):
         slopes: (C, k, p).
         covariances: (C, k, k).
         gates: (C, p).
+        outcome: In use where the `Form` is joint.
+        by_label: (T, p): the part of an error bar that is due to the label and not to the truth,
+            and so is taken off its row of the design.
     """
 
     slopes: AnyArray
     covariances: AnyArray
     gates: AnyArray
-    bars: Bars
     outcome: Outcome
+    by_label: AnyArray
 
     def moved(self, columns: AnyArray, design: AnyArray) -> "Mixture":
         """With its columns and design taken to new places by (k′, k) and (p′, p) zeros and ones."""
-        bars, outcome = self.bars, self.outcome
+        outcome = self.outcome
         return Mixture(
             dot(dot(columns[None], self.slopes), design.T),
             dot(dot(columns[None], self.covariances), columns.T),
             dot(self.gates, design.T),
-            Bars(*(dot(columns, x) for x in (*bars[:3], dot(bars.by_design, design.T)))),
             Outcome(dot(outcome.by_truth, columns.T), dot(outcome.by_design, design.T)),
+            dot(self.by_label, design.T),
         )
 
     @classmethod
@@ -95,8 +85,8 @@ class Mixture(NamedTuple):
             xp.stack([slopes] * room),
             xp.stack([covariance] * room),
             zeros(room, width),
-            Bars(zeros(count), zeros(count), zeros(count, labels), zeros(count, width)),
             Outcome(zeros(labels, count), zeros(labels, width)),
+            zeros(labels, width),
         )
 
 
@@ -129,7 +119,7 @@ class Population:
         basis: The coordinates of `mixture`.
         mixture: Over all d columns; zero for those that are not modelled.
         form: What is in use of `mixture`.
-        label_mean: (T,) in training. `Bars` take the labels less this.
+        label_mean: (T,) in training.
         identified: (d,), False where the errors leave nothing to learn of a column.
         determined: Whether there were rows enough for so many noisy columns.
         converged: Whether the fit reached its optimum.
@@ -160,7 +150,9 @@ class Population:
             return xp.where(mask, xp.take(array, source, axis), np.asarray(fill, array.dtype))
 
         def design(array: AnyArray) -> AnyArray:
-            return xp.concatenate([along(array[..., :-1]), array[..., -1:]], axis=-1)
+            return xp.concatenate(
+                [along(array[..., :own]), along(array[..., own:-1]), array[..., -1:]], axis=-1
+            )
 
         spare = np.diag(~kept).reshape(*[1] * (basis.mean.ndim - 1), columns, columns)
         return dataclasses.replace(
@@ -173,6 +165,8 @@ class Population:
                 along(basis.error_variance),
                 along(basis.centre),
                 along(basis.unit, fill=1),
+                along(basis.bar_centre),
+                along(basis.bar_unit, fill=1),
                 along(basis.mean),
                 xp.where(spare, 1, along(along(basis.covariance), -2)),
             ),
@@ -180,13 +174,8 @@ class Population:
                 design(along(mixture.slopes, -2)),
                 along(along(mixture.covariances), -2),
                 design(mixture.gates),
-                Bars(
-                    along(mixture.bars.by_truth),
-                    along(mixture.bars.log_variance),
-                    along(mixture.bars.by_label, -2),
-                    design(along(mixture.bars.by_design, -2)),
-                ),
                 Outcome(along(mixture.outcome.by_truth), design(mixture.outcome.by_design)),
+                design(mixture.by_label),
             ),
             form=self.form._replace(informative=along(self.form.informative)),
             identified=along(self.identified, fill=1),

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulr_jax.measurement.description import FAR, safe_sqrt, surely_none
+from ulr_jax.measurement.description import FAR, safe_sqrt
 from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.population.conditioning import Conditional, Evidence, condition
@@ -26,11 +26,9 @@ from ulr_jax.population.study import (
     Layout,
     Local,
     Units,
-    bar_terms,
     even_evidence,
     localise,
     units_of,
-    with_bars,
 )
 from ulr_jax.population.truncation import Rule, truncate, whole_normal
 from ulr_jax.programs import eager, stage
@@ -54,7 +52,7 @@ def true_features(
     on_host = eager(readings, population, labels, counts) and on_cpu() and not readings.sharded
     if is_concrete(population):
         population = _trimmed(to_host(population))
-    if labels is None or surely_none(population.form.informative):
+    if not layout.barred:
         labels = counts = None
     if not on_host:
         return _staged(readings, population, labels, counts, layout=layout)
@@ -75,7 +73,9 @@ def layout_for(readings: Readings, population: Population) -> Layout:
         more = tuple(
             np.flatnonzero(np.asarray(basis.modelled) | np.asarray(basis.scale.bent)).tolist()
         )
-    return Layout.of(readings, basis.modelled, more)
+    layout, informative = Layout.of(readings, basis.modelled, more), population.form.informative
+    informative = np.asarray(informative) if is_concrete(informative) else informative
+    return layout.with_bars(informative[np.array(layout.noisy, int)])
 
 
 def error_bars(readings: Readings, population: Population) -> AnyArray:
@@ -117,8 +117,7 @@ def _posterior(
     layout: Layout,
 ) -> Posterior:
     xp, dtype = namespace(readings, population), readings.values.dtype
-    local = localise(readings, population, layout)
-    local = local._replace(evidence=_with_bars(local, population.label_mean, labels, counts))
+    local = localise(readings, population, layout, labels, counts)
     at = np.array(layout.noisy, int)
     values = readings.values.T[at]
     size = block_size(local.evidence.numbers_per_row, readings.sharded)
@@ -136,24 +135,6 @@ def _posterior(
         whole = readings.values.at[:, at].set(mean.T)
     place = xp.where(local.live[:, None], placement(at, readings.shape[1], dtype), 0)
     return Posterior(whole, place, *rest, readings.spreads, readings.deviations)
-
-
-def _with_bars(
-    local: Local, label_mean: AnyArray, labels: AnyArray | None, counts: AnyArray | None
-) -> Evidence:
-    if surely_none(local.form.informative) or local.evidence.correlation is not None:
-        return local.evidence
-    xp, bars = namespace(local), local.mixture.bars
-    seen = np.zeros((1, 1), bool) if labels is None or counts is None else counts[None] > 0
-    deviations = xp.where(
-        seen,
-        0 if labels is None else labels[: len(label_mean)] - label_mean[:, None],
-        xp.zeros_like(label_mean)[:, None],
-    )
-    slope, level, variance = bar_terms(bars, local.covariates, deviations)
-    unseen = dot(bars.by_label**2, label_mean * (1 - label_mean))[:, None]
-    variance = variance + xp.where(seen, 0, unseen)
-    return with_bars(local.evidence, slope, level, variance, local.form.informative)[0]
 
 
 def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray | None, ...]:

@@ -75,19 +75,27 @@ class Scale(NamedTuple):
     def even(self, evidence: Evidence, pooled: AnyArray) -> Evidence:
         """The evidence on this scale. The sds of `pooled` columns are on it already."""
         xp, (values, sd, correlation, ends) = namespace(self, evidence), evidence
-        even, slope = self.forward(values)
-        carried, reading = sd * slope, values + self.origin
-        # A count of zero comes with an sd of zero, though it is no more exact than a count of one.
-        counts = (self.power > 0.25) & (self.power < 0.75) & ~evidence.bounded
-        none = counts & (sd == 0) & (abs(reading) < 1e-5 * self.pivot)
+        carried, reading = sd * self.forward(values)[1], values + self.origin
+        # A count n has the likelihood xⁿ e⁻ˣ. In √x that is near a normal around √(n + ¼); but
+        # for n = 0, which comes with an sd of 0, it is half of one with √2 times the usual sd.
+        counts = _is_count(self.power) & ~evidence.bounded & ~pooled & (sd < HUGE_BAR)
+        some = counts & (reading > 1e-5 * self.pivot)
+        none = counts & (sd == 0) & (abs(reading) <= 1e-5 * self.pivot)
+        even = self.forward(
+            values + xp.where(some, xp.minimum(sd * sd / xp.where(some, reading, 1), sd) / 4, 0)
+        )[0]
         code = (sd > HUGE_BAR) & ((reading < 0) | (carried > 2.5 * self.typical))
-        carried = xp.where(none, self.typical, xp.where(code, MISSING, carried))
+        carried = xp.where(none, 2**0.5 * self.typical, xp.where(code, MISSING, carried))
         sd = xp.where(self.bent & ~pooled & (sd < MISSING), xp.minimum(carried, MISSING), sd)
         if ends is not None:
             ends = xp.stack(
                 [xp.where(abs(end) < MISSING, self.forward(end)[0], end) for end in ends]
             )
         return Evidence(even, sd, correlation, ends)
+
+
+def _is_count(power: AnyArray) -> AnyArray:
+    return abs(power - 0.5) < 0.15
 
 
 class Growth(NamedTuple):
@@ -156,6 +164,7 @@ def fit_scale(
         power = xp.where(bent, xp.clip(1 - slope, _LEAST_POWER, 1), 1)
         pivot = xp.exp(level)
         typical = xp.exp(usual + slope * (xp.log(xp.hypot(pivot, knee)) - mean))
+        knee = xp.where(_is_count(power) & (best == 0), knee * 1e-6, knee)
         scale = Scale(origin, *(xp.where(bent, x, 1) for x in (knee, power, pivot, typical)))
         return Growth(scale, bent | (xp.maximum(explained, straight) > 0.85))
 

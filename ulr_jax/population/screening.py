@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulr_jax.population.basis import Weights
+from ulr_jax.population.basis import Weights, log_bars
 from ulr_jax.population.normal import Normal
 from ulr_jax.population.row_algebra import dot, over_rows
-from ulr_jax.population.study import LEAST_BAR_VARIANCE, Rows, log_bars
+from ulr_jax.population.study import Rows
 from ulr_jax.tracing import AnyArray, namespace
 
+_LEAST_BAR_VARIANCE = 0.01
 _LEAST_CORRELATION = 0.03  # Below this, a dependence moves no coefficient by a percent.
 
 
@@ -99,22 +100,18 @@ def screen(
         by_label |= depends(trust, surprise[None], square, size * xp.sqrt(dot(square, shares)))
 
     # What the label and the exact columns leave of each bar, against its reading.
-    informative = xp.zeros_like(live)
-    if evidence.correlation is None:
-        bars, barred = log_bars(evidence)
-        share = dot(barred.astype(shares.dtype), shares)
-        bars = xp.where(barred, bars - (dot(bars, shares) / xp.maximum(share, 1e-9))[:, None], 0)
-        bars = _residuals(bars, design, shares)
-        for surprise in surprises:
-            unit = surprise[None] / xp.sqrt(dot(surprise * surprise, shares) + 1e-9)
-            bars = _residuals(bars, unit, shares)
-        bars = xp.where(barred, bars, 0)
-        variance = dot(bars * bars, shares)
-        floor = xp.sqrt(variance * dot(xp.where(barred, precision, 0), shares))
-        informative = depends(bars, pull, precision, floor) & (
-            variance > LEAST_BAR_VARIANCE * share
-        )
-        informative &= live & ~computed
+    bars, barred = log_bars(evidence)
+    share = dot(barred.astype(shares.dtype), shares)
+    bars = xp.where(barred, bars - (dot(bars, shares) / xp.maximum(share, 1e-9))[:, None], 0)
+    bars = _residuals(bars, design, shares)
+    for surprise in surprises:
+        unit = surprise[None] / xp.sqrt(dot(surprise * surprise, shares) + 1e-9)
+        bars = _residuals(bars, unit, shares)
+    bars = xp.where(barred, bars, 0)
+    variance = dot(bars * bars, shares)
+    floor = xp.sqrt(variance * dot(xp.where(barred, precision, 0), shares))
+    informative = depends(bars, pull, precision, floor) & (variance > _LEAST_BAR_VARIANCE * share)
+    informative &= live & ~computed
     joint = informative.any() | (((by_label & live).any() | censored) & np.bool_(len(labels) > 0))
     return Findings((shape & live).any() | censored, joint, informative)
 

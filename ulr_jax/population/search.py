@@ -25,6 +25,7 @@ from ulr_jax.tracing import AnyArray, matmul, select
 
 SEARCHED_ROWS = 2**15
 _TRIES = 2
+_MOST_SHIFTS = 8
 _ROUGH, _ROUGH_STEPS, _FINAL_STEPS = 0.1, 60, 300
 
 
@@ -39,6 +40,8 @@ class _State(NamedTuple):
     components: Array
     price: Array
     failures: Array
+    by_label: Array
+    shifts: Array
     finished: Array
 
 
@@ -56,7 +59,7 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         count = state.components + jnp.where(last, 0, 1).astype(jnp.int32)
         split = sample.pack(_split(sample.unpack(state.best.params), state))
         start = jnp.where(first | last, state.best.params, split)
-        trial = sample.with_components(count)
+        trial = sample.with_form(count, state.by_label)
         rough = ~last | (sample is not fixed)
         summit = climb(
             trial,
@@ -64,40 +67,70 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
             jnp.where(rough, _ROUGH, goal),
             jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS),
         )
-        shrinkage = (
-            jnp.diagonal(linalg.inverse(_ridged(summit.at.information))) * summit.at.prior_curvature
-        )
+        variance = jnp.diagonal(linalg.inverse(_ridged(summit.at.information)))
+        shrinkage = variance * summit.at.prior_curvature
         price = jnp.where(trial.free, 1 - jnp.clip(jnp.nan_to_num(shrinkage), 0, 1), 0).sum()
         pays = (
             summit.at.likelihood - state.best.at.likelihood
             > jnp.maximum(price - state.price, 0) + toll
         )
-        kept = _State(summit, count, price, jnp.int32(0), last)
+        shift = _label_shift(trial, summit.params, variance)
+        again = last & (shift != 0).any() & (state.shifts < _MOST_SHIFTS)
+        by_label = jnp.where(again, state.by_label + shift, state.by_label)
+        failures = jnp.where(last, state.failures, 0)
+        kept = _State(
+            summit,
+            count,
+            price,
+            failures,
+            by_label,
+            state.shifts + again.astype(jnp.int32),
+            last & ~again,
+        )
         return select(first | last | pays, kept, state._replace(failures=state.failures + 1))
 
     start, zero = sample.pack(sample.base), jnp.int32(0)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: sample.evaluate(start)))
+    summit = Summit(start, blank, goal, zero)
     state = _State(
-        Summit(start, blank, goal, zero), zero, jnp.zeros((), dtype), zero, jnp.bool_(False)
+        summit, zero, jnp.zeros((), dtype), zero, fixed.base.by_label, zero, jnp.bool_(False)
     )
-    best, count, *_ = lax.while_loop(lambda state: ~state.finished, advance, state)
+    state = lax.while_loop(lambda state: ~state.finished, advance, state)
+    best, count, by_label = state.best, state.components, state.by_label
     if sample is not fixed:
         information = best.at.information * total / sample.weights.sum()
         best = climb(
-            fixed.with_components(count),
+            fixed.with_form(count, by_label),
             best.params,
             jnp.maximum(goal, _ROUGH),
             jnp.int32(_ROUGH_STEPS),
             information,
         )
 
-    loss, zeros = loss.with_components(count), jnp.zeros_like(start)
+    loss, zeros = loss.with_form(count, by_label), jnp.zeros_like(start)
     params = attach_derivative(
         best.params, Problem(loss, None, zeros, loss.free, zeros, False), True
     )
     # A rise of 1 is what moving a single parameter by 1.4 standard errors would give.
     converged = (best.remaining < 1) & jnp.isfinite(best.at.value)
     return Found(loss.unpack(params), count, converged)
+
+
+def _label_shift(loss: MixtureLoss, params: Array, variance: Array) -> Array:
+    """How to change `by_label` so that the bars say nothing of the label beyond the truth.
+
+    The working model's slope on a bar shows what they still say. It is the label's part of the
+    bar over the bar's residual variance, which that slope's own precision reveals.
+    """
+    slopes, variances = (loss.unpack(x).outcome.by_design for x in (params, variance))
+    rate, begun = loss.setting.label_mean[:, None], loss.base.by_label != 0
+    acts = (
+        loss.setting.bars[None]
+        & (slopes * slopes > jnp.where(begun, 0.3, 3.5) ** 2 * variances)
+        & (slopes != 0)
+    )
+    residual = 1 / (loss.weights.sum() * rate * (1 - rate) * variances)
+    return jnp.where(acts, slopes * jnp.minimum(residual, 1), 0)
 
 
 def _ridged(information: Array) -> Array:

@@ -9,6 +9,7 @@ from ulr_jax.measurement.description import surely_none
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.population.basis import (
     gather,
+    log_bars,
     of_columns,
     standardise,
     to_even_scale,
@@ -16,13 +17,13 @@ from ulr_jax.population.basis import (
     without_rows,
 )
 from ulr_jax.population.conditioning import MISSING, Evidence
-from ulr_jax.population.population import Bars, Basis, Form, Mixture, Population, placement
+from ulr_jax.population.population import Basis, Form, Mixture, Population, placement
 from ulr_jax.population.row_algebra import dot, total
-from ulr_jax.population.scale import HUGE_BAR, Scale
+from ulr_jax.population.scale import Scale
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
 from ulr_jax.tracing import AnyArray, is_concrete, namespace
 
-LEAST_BAR_VARIANCE = 0.01
+_LARGEST_BAR_SCORE = 5.0  # New rows' bars are not followed far beyond those of training.
 
 
 class Layout(NamedTuple):
@@ -35,6 +36,8 @@ class Layout(NamedTuple):
 
     noisy: tuple[int, ...]
     exact: tuple[int, ...]
+    barred: tuple[int, ...] = ()
+    """Those of `noisy` whose error bars are in the design."""
 
     @classmethod
     def of(cls, readings: Readings, modelled: AnyArray, more: tuple[int, ...] = ()) -> "Layout":
@@ -43,10 +46,20 @@ class Layout(NamedTuple):
         known = np.asarray(modelled) if is_concrete(modelled) else np.zeros(len(modelled), bool)
         return cls(noisy, tuple(np.flatnonzero(~known).tolist()))
 
+    def with_bars(self, informative: AnyArray) -> "Layout":
+        """`informative` has an entry for each noisy column."""
+        if is_concrete(informative):
+            return self._replace(
+                barred=tuple(np.array(self.noisy, int)[np.asarray(informative)].tolist())
+            )
+        return self._replace(barred=self.noisy)
+
     def places(self, columns: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """For `Mixture.moved`, from all the columns to these."""
         return placement(self.noisy, columns, dtype), placement(
-            (*self.exact, columns), columns + 1, dtype
+            (*self.exact, *(columns + at for at in self.barred), 2 * columns),
+            2 * columns + 1,
+            dtype,
         )
 
 
@@ -99,6 +112,26 @@ def design_of(values: AnyArray, basis: Basis, layout: Layout) -> AnyArray:
     return whitened(values, basis.mean[at], basis.covariance[np.ix_(at, at)])
 
 
+def with_bars(
+    design: AnyArray, evidence: Evidence, basis: Basis, layout: Layout, informative: AnyArray
+) -> AnyArray:
+    """The design with the rows of `layout.barred`, for `evidence` on the even scale."""
+    if not layout.barred:
+        return design
+    xp, at = namespace(design, evidence, informative), np.array(layout.barred)
+    own = np.array([layout.noisy.index(column) for column in layout.barred])
+    bars, barred = log_bars(evidence)
+    scores = (bars[own] - basis.bar_centre[at][:, None]) / basis.bar_unit[at][:, None]
+    scores = xp.where(
+        barred[own] & informative[own][:, None],
+        xp.clip(scores, -_LARGEST_BAR_SCORE, _LARGEST_BAR_SCORE),
+        0,
+    )
+    return xp.concatenate(
+        [design[:-1], xp.broadcast_to(scores, (len(at), design.shape[1])), design[-1:]]
+    )
+
+
 def blanked(evidence: Evidence, live: AnyArray) -> Evidence:
     """With every cell missing in the columns that are not `live`."""
     if surely_none(~live):
@@ -117,15 +150,19 @@ def blanked(evidence: Evidence, live: AnyArray) -> Evidence:
 
 
 def training_rows(
-    readings: Readings, basis: Basis, layout: Layout, labels: AnyArray, shares: AnyArray
+    readings: Readings,
+    basis: Basis,
+    layout: Layout,
+    labels: AnyArray,
+    shares: AnyArray,
+    informative: AnyArray,
 ) -> Rows:
     xp, units = namespace(readings, basis, shares), units_of(basis, layout)
-    evidence = standardise(
-        even_evidence(readings, basis, layout, shares == 0), units.centre, units.unit
-    )
+    evidence = even_evidence(readings, basis, layout, shares == 0)
     exact = xp.where(shares[None] == 0, 0, readings.values.T[np.array(layout.exact, int)])
+    design = with_bars(design_of(exact, basis, layout), evidence, basis, layout, informative)
     live = basis.modelled[np.array(layout.noisy, int)]
-    return Rows(blanked(evidence, live), design_of(exact, basis, layout), labels)
+    return Rows(blanked(standardise(evidence, units.centre, units.unit), live), design, labels)
 
 
 class Local(NamedTuple):
@@ -133,7 +170,7 @@ class Local(NamedTuple):
 
     Attributes:
         evidence, design: As in `Rows`.
-        covariates: The design that gates and bars take. It differs where a column that was exact
+        covariates: The design that the gates take. It differs where a column that was exact
             in training has errors in these rows.
         live: (k,), False for a column that is exact both there and here.
     """
@@ -147,7 +184,14 @@ class Local(NamedTuple):
     live: AnyArray
 
 
-def localise(readings: Readings, population: Population, layout: Layout) -> Local:
+def localise(
+    readings: Readings,
+    population: Population,
+    layout: Layout,
+    labels: AnyArray | None,
+    counts: AnyArray | None,
+) -> Local:
+    """`labels` and `counts` are as in `true_features`."""
     xp, basis, dtype = namespace(readings, population), population.basis, readings.values.dtype
     at, exact = np.array(layout.noisy, int), np.array(layout.exact, int)
     evidence, units = even_evidence(readings, basis, layout), units_of(basis, layout)
@@ -170,10 +214,16 @@ def localise(readings: Readings, population: Population, layout: Layout) -> Loca
         trust = xp.where(evidence.bounded, 0, 1 / (1 + evidence.sd**2))
         seen = guess + dot(picked.T, trust * (evidence.values - dot(picked, guess)))
         covariates = design_of(seen, basis, layout)
-        loadings = dot(mixture.slopes[..., :-1], dot(linalg.inverse_root(covariance), root))
+        loadings = dot(
+            mixture.slopes[..., : len(exact)], dot(linalg.inverse_root(covariance), root)
+        )
         loadings += dot(picked, root)[None]
         mixture = mixture._replace(covariances=mixture.covariances + dot(loadings, loadings.mT))
         units = units._replace(centre=units.centre + dot(picked, guess))
+    if layout.barred:
+        informative, rate = population.form.informative[at], population.label_mean
+        both = (with_bars(x, evidence, basis, layout, informative) for x in (design, covariates))
+        design, covariates = (_unlabelled(x, mixture.by_label, rate, labels, counts) for x in both)
     live = modelled | newly
     idle = xp.diag(xp.where(live, 0, 1).astype(dtype))[None]
     return Local(
@@ -185,6 +235,23 @@ def localise(readings: Readings, population: Population, layout: Layout) -> Loca
         units,
         live,
     )
+
+
+def _unlabelled(
+    design: AnyArray,
+    by_label: AnyArray,
+    rate: AnyArray,
+    labels: AnyArray | None,
+    counts: AnyArray | None,
+) -> AnyArray:
+    """Where the label is hidden, a bar that is partly the label's is shrunk by that part."""
+    xp = namespace(design, by_label, labels, counts)
+    guess = design * xp.maximum(1 - dot(rate * (1 - rate), by_label**2), 0)[:, None]
+    if labels is None or counts is None:
+        return guess
+    seen = counts[None] > 0
+    deviations = xp.where(seen, labels[: len(rate)] - rate[:, None], 0)
+    return xp.where(seen, without_labels(design, by_label, deviations), guess)
 
 
 def _impute(
@@ -201,34 +268,6 @@ def _impute(
     return guess, xp.where(last[None], root, 0)
 
 
-def log_bars(evidence: Evidence) -> tuple[AnyArray, AnyArray]:
-    """The log of each cell's sd, and whether it has one that can be evidence."""
-    xp, sd = namespace(evidence), evidence.sd
-    barred = (sd > 1e-6) & (sd < HUGE_BAR) & ~evidence.bounded
-    return xp.log(xp.where(barred, sd, 1)), barred
-
-
-def with_bars(
-    evidence: Evidence, slope: AnyArray, level: AnyArray, variance: AnyArray, informative: AnyArray
-) -> tuple[Evidence, AnyArray]:
-    """Merges each bar into its reading; also the bars' (m,) log density, given the readings.
-
-    The model is log sd = slope · truth + level + noise of this variance, all (k, ·).
-    """
-    xp, (bars, barred) = namespace(evidence, slope), log_bars(evidence)
-    barred = barred & informative[:, None]
-    noise = xp.where(barred, evidence.sd, 0) ** 2
-    gap = xp.where(barred, bars - level - slope * evidence.values, 0)
-    spread = variance + slope * slope * noise
-    merged = evidence._replace(
-        values=evidence.values + slope * noise * gap / spread,
-        sd=evidence.sd * xp.sqrt(variance / spread),
-    )
-    return merged, -total(xp.where(barred, gap * gap / spread + xp.log(spread), 0)) / 2
-
-
-def bar_terms(bars: Bars, design: AnyArray, deviations: AnyArray) -> tuple[AnyArray, ...]:
-    """The slope, level and variance that `with_bars` takes, for labels less their mean."""
-    level = dot(bars.by_design, design) + dot(bars.by_label, deviations)
-    variance = LEAST_BAR_VARIANCE + namespace(bars).exp(bars.log_variance)
-    return bars.by_truth[:, None], level, variance[:, None]
+def without_labels(design: AnyArray, by_label: AnyArray, deviations: AnyArray) -> AnyArray:
+    """The design less `Mixture.by_label`, for labels less their mean. A cell with no bar stays 0."""
+    return namespace(design, by_label).where(design != 0, design - dot(by_label.T, deviations), 0)
