@@ -6,7 +6,7 @@ import numpy as np
 
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.measurement.container import Uncertain
-from ulr_jax.measurement.readings import centres, side_by_side
+from ulr_jax.measurement.joined import parts_of, side_by_side
 
 
 def readings_of(X: Any) -> np.ndarray | None:
@@ -14,5 +14,5 @@ def readings_of(X: Any) -> np.ndarray | None:
     if isinstance(X, SparseMatrix):
         return None
     if isinstance(X, Uncertain):
-        X = side_by_side(X, lambda part, _: centres(part))
+        X = side_by_side(X, [part.plain_values() for part in parts_of(X)[0]])
     return np.asarray(X)
