@@ -9,7 +9,7 @@
 `fit_task` is the middle of that chain.
 """
 
-from ulr_jax.fitting.correction import CORRECTIONS
+from ulr_jax.fitting.correction import CORRECTIONS, labels_of
 from ulr_jax.fitting.diagnosis import explain_invalid, refuse, report
 from ulr_jax.fitting.engine import fitted_logits, for_each_target, solve
 from ulr_jax.fitting.features import (
@@ -97,6 +97,7 @@ __all__ = [
     "for_any_loss",
     "for_each_target",
     "has_errors",
+    "labels_of",
     "lengthen",
     "logit_between",
     "match_columns",

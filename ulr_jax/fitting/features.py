@@ -105,15 +105,20 @@ def has_errors(task: Task) -> bool:
     return task.spec.method in CORRECTIONS
 
 
-def correct(task: Task, counts: AnyArray | None = None) -> tuple[Task, Population | None]:
+def correct(
+    task: Task, counts: AnyArray | None = None, population: Population | None = None
+) -> tuple[Task, Population | None]:
     """The task of a fit to rows with these counts, with `Corrected` features; and its population.
 
-    Exact features pass through unchanged. On concrete input, call this outside any stage.
+    A given population is used as it is, and exact features pass through unchanged.
+    On concrete input, call this outside any stage.
     """
     if not has_errors(task):
         return task, None
     readings, counts = task.features, row_counts(task) if counts is None else counts
-    population = correction.fit_population(task, counts)
+    if population is None:
+        population = correction.fit_population(task, counts)
+    population = population.resized(task.shape[1])
     posterior = correction.true_features(readings, population, task.targets, counts)
     identified = population.identified
     chex.assert_shape(

@@ -37,13 +37,15 @@ class Units(NamedTuple):
             return self.counts * influence
         return self.counts * self._within_strata(_totals(self.counts * influence, self.groups), 1)
 
-    def probe(self, index: Array) -> Array:
-        """One of `PROBES` changes of the counts, whose squares sum to about that covariance."""
-        key = jax.random.fold_in(jax.random.key(0), index)
-        signs = jax.random.rademacher(key, self.counts.shape, self.counts.dtype) / PROBES**0.5
+    def probes(self) -> Array:
+        """(`PROBES`, m) changes of the counts, whose squares sum to about that covariance."""
         if self.groups is None:
-            return jnp.sqrt(jax.lax.stop_gradient(self.counts)) * signs
-        return self.counts * self._within_strata(signs[self.groups], 0.5)
+            rows = jnp.arange(len(self.counts))
+            return jnp.sqrt(jax.lax.stop_gradient(self.counts))[None] * signs(
+                rows, self.counts.dtype
+            )
+        each = signs(self.groups, self.counts.dtype)
+        return jax.vmap(lambda values: self.counts * self._within_strata(values, 0.5))(each)
 
     def _within_strata(self, values: Array, power: float) -> Array:
         """Each row's group's value, less its stratum's mean, times (n / (n − 1)) ** `power`."""
@@ -79,6 +81,15 @@ class Units(NamedTuple):
         return jnp.where((groups > 1) & (total > parameters), factor, jnp.nan)
 
 
+def signs(ids: AnyArray, dtype: np.dtype) -> Array:
+    """(`PROBES`, n) of ±1 / √`PROBES`: the bits of a hash of each id, which padding cannot change."""
+    bits = jnp.asarray(ids).astype(jnp.uint32) + np.uint32(1)
+    for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
+        bits = (bits ^ (bits >> 15)) * np.uint32(factor)
+    chosen = ((bits ^ (bits >> 16))[None] >> np.arange(PROBES, dtype=np.uint32)[:, None]) & 1
+    return (2 * chosen.astype(dtype) - 1) / PROBES**0.5
+
+
 def _totals(values: Array, ids: Array) -> Array:
     """For each row, the sum over the rows that share its id."""
     return jax.ops.segment_sum(values, ids, len(ids))[ids]
@@ -101,6 +112,11 @@ class Design(NamedTuple):
         """The sampling units and the strata; by default single rows, and one stratum."""
         groups = np.arange(rows, dtype=np.int32) if self.groups is None else self.groups
         return groups, np.zeros(rows, np.int32) if self.strata is None else self.strata
+
+    def observations(self, weights: AnyArray) -> AnyArray:
+        """How many each row stands for."""
+        xp = module_for(self.sampled, weights)
+        return xp.where(self.sampled, xp.sign(weights), weights)
 
     def group_bound(self, rows: int) -> int:
         """A static bound on the number of groups, or of rows if there are none."""

@@ -1,7 +1,28 @@
-"""The distribution of the true features: its fit, each row's posterior, and its standard errors."""
+"""The distribution of the true features: its fit, each row's posterior, and its equations."""
 
+from ulr_jax.population.equations import Change, program_for, repeats_of, respond
 from ulr_jax.population.estimate import MAX_COMPONENTS, fit_population
+from ulr_jax.population.flexible import Program
 from ulr_jax.population.population import Population
-from ulr_jax.population.posterior import error_bars, true_features
+from ulr_jax.population.posterior import error_bars, layout_for, true_features
+from ulr_jax.population.small_normal import Lever, SmallNormal, is_small_normal, nudged
+from ulr_jax.population.study import Layout
 
-__all__ = ["MAX_COMPONENTS", "Population", "error_bars", "fit_population", "true_features"]
+__all__ = [
+    "MAX_COMPONENTS",
+    "Change",
+    "Layout",
+    "Lever",
+    "Population",
+    "Program",
+    "SmallNormal",
+    "error_bars",
+    "fit_population",
+    "is_small_normal",
+    "layout_for",
+    "nudged",
+    "program_for",
+    "repeats_of",
+    "respond",
+    "true_features",
+]

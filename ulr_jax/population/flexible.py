@@ -79,12 +79,14 @@ class Program(NamedTuple):
         capacity: The most parameters that it may need.
         labelled, exclusive: As in `Setting`.
         sharded: Whether the rows are split over devices.
+        certain: Whether a fitted population is known to be more than one normal.
     """
 
     capacity: int
     labelled: bool
     exclusive: bool
     sharded: bool
+    certain: bool = False
 
 
 def plan(

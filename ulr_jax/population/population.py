@@ -137,6 +137,15 @@ class Population:
     noisy: tuple[int, ...] = static()
     replicated: tuple[int, ...] = static()
 
+    def with_room(self, components: int) -> "Population":
+        """With only its first few components, which must include those in use."""
+        first = (field[:components] for field in self.mixture[:3])
+        return dataclasses.replace(self, mixture=Mixture(*first, *self.mixture[3:]))
+
+    def trimmed(self) -> "Population":
+        """A concrete population, without its spare room if one component serves."""
+        return self if self.form.components > 1 else self.with_room(1)
+
     def resized(self, columns: int) -> "Population":
         """One population or a batch, with columns of exact zeros added at the end, or cut off."""
         own = self.identified.shape[-1]

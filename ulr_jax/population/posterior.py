@@ -1,6 +1,5 @@
 """Each row's true features, given its readings and the population."""
 
-import dataclasses
 from types import ModuleType
 
 import jax
@@ -51,7 +50,7 @@ def true_features(
         return _exact(readings)
     on_host = eager(readings, population, labels, counts) and on_cpu() and not readings.sharded
     if is_concrete(population):
-        population = _trimmed(to_host(population))
+        population = to_host(population).trimmed()
     if not layout.barred:
         labels = counts = None
     if not on_host:
@@ -69,7 +68,7 @@ def layout_for(readings: Readings, population: Population) -> Layout:
             " variance for them: pass Gaussian(mean, sd)"
         )
     basis, more = population.basis, population.noisy
-    if is_concrete(basis):
+    if is_concrete(basis.modelled, basis.scale):
         more = tuple(
             np.flatnonzero(np.asarray(basis.modelled) | np.asarray(basis.scale.bent)).tolist()
         )
@@ -88,17 +87,6 @@ def error_bars(readings: Readings, population: Population) -> AnyArray:
         sd = sd / scale.forward(readings.values.T[np.array(readings.noisy)])[1]
     pooled = np.isin(readings.noisy, readings.replicated)[:, None] & (readings.sd < FAR)
     return namespace(sd).where(pooled, sd, readings.sd)
-
-
-def _trimmed(population: Population) -> Population:
-    """A concrete population, without its spare room if one component serves."""
-    if population.form.components > 1:
-        return population
-    mixture = population.mixture
-    first = mixture._replace(
-        **{name: getattr(mixture, name)[:1] for name in ("slopes", "covariances", "gates")}
-    )
-    return dataclasses.replace(population, mixture=first)
 
 
 def _exact(readings: Readings) -> Posterior:

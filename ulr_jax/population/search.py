@@ -67,7 +67,7 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
             jnp.where(rough, _ROUGH, goal),
             jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS),
         )
-        variance = jnp.diagonal(linalg.inverse(_ridged(summit.at.information)))
+        variance = jnp.diagonal(linalg.inverse(ridged(summit.at.information)))
         shrinkage = variance * summit.at.prior_curvature
         price = jnp.where(trial.free, 1 - jnp.clip(jnp.nan_to_num(shrinkage), 0, 1), 0).sum()
         pays = (
@@ -133,7 +133,8 @@ def _label_shift(loss: MixtureLoss, params: Array, variance: Array) -> Array:
     return jnp.where(acts, slopes * jnp.minimum(residual, 1), 0)
 
 
-def _ridged(information: Array) -> Array:
+def ridged(information: Array) -> Array:
+    """Safe to invert in float32."""
     return information + jnp.diag(1e-5 * jnp.diagonal(information))
 
 
