@@ -1,6 +1,7 @@
 """The names that `ulr_jax` offers at its top level."""
 
 from ulr_jax.compilation_cache import use_compilation_cache
+from ulr_jax.fitting.densities import TrueFeatures, log_likelihood, posterior
 from ulr_jax.fitting.fit import fit
 from ulr_jax.fitting.model import Model
 from ulr_jax.fitting.predict import predict, predict_logit, predict_proba
@@ -49,6 +50,7 @@ __all__ = [
     "Status",
     "Summary",
     "SweepResult",
+    "TrueFeatures",
     "array_blocks",
     "bootstrap",
     "cross_validate",
@@ -64,11 +66,13 @@ __all__ = [
     "latent_loss",
     "likelihood_ratio",
     "load",
+    "log_likelihood",
     "logistic_loss",
     "marginal_effects",
     "newton",
     "path",
     "point_estimate",
+    "posterior",
     "predict",
     "predict_interval",
     "predict_logit",

@@ -53,11 +53,11 @@ def through_population(
     if on_host:
         readings, labels, units = jax.tree.map(np.asarray, (readings, labels, units))
     spec = task.spec
-    if on_host and spec.method == "latent" and not spec.likelihood.joint:
-        if populations.is_small_normal(readings, population, layout):
-            return _on_host(
-                SmallNormal(readings, population, layout, units.counts), corrected, params, units
-            )
+    binary = spec.method == "latent" and not spec.likelihood.joint
+    if on_host and binary and populations.is_small_normal(readings, population, layout):
+        return _on_host(
+            SmallNormal(readings, population, layout, units.counts), corrected, params, units
+        )
     with np.errstate(all="ignore"):
         program = populations.program_for(
             readings, population, layout, labels, spec.likelihood.exclusive, units.counts

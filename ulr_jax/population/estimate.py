@@ -9,11 +9,11 @@ from ulr_jax.population.flexible import Fitted, Sample, extend
 from ulr_jax.population.normal import fit_normal
 from ulr_jax.population.population import Form, Mixture, Population
 from ulr_jax.population.row_algebra import dot
-from ulr_jax.population.rows import to_host
+from ulr_jax.population.rows import on_host, to_host
 from ulr_jax.population.screening import screen
 from ulr_jax.population.study import Layout
-from ulr_jax.programs import eager, stage
-from ulr_jax.tracing import AnyArray, namespace, on_cpu
+from ulr_jax.programs import stage
+from ulr_jax.tracing import AnyArray, namespace
 
 MAX_COMPONENTS = 8
 MAX_LABELS = 8
@@ -42,8 +42,8 @@ def fit_population(
         tol: That of `fit`; 0 goes to the limit of the precision.
     """
     inputs = (readings, counts, labels[: len(labels) * (len(labels) <= MAX_LABELS)], origin, tol)
-    if eager(inputs) and on_cpu() and not readings.sharded:
-        with np.errstate(all="ignore"):
+    with on_host(*inputs) as now:
+        if now:
             return _fit(*to_host(inputs), exclusive)
     return _fit_staged(*inputs, exclusive=exclusive)
 

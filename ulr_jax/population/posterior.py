@@ -17,6 +17,7 @@ from ulr_jax.population.rows import (
     log_softmax,
     map_leading,
     map_rows,
+    on_host,
     suits_numpy,
     to_host,
 )
@@ -30,8 +31,8 @@ from ulr_jax.population.study import (
     units_of,
 )
 from ulr_jax.population.truncation import Rule, truncate, whole_normal
-from ulr_jax.programs import eager, stage
-from ulr_jax.tracing import AnyArray, is_concrete, namespace, on_cpu
+from ulr_jax.programs import stage
+from ulr_jax.tracing import AnyArray, is_concrete, namespace
 
 
 def true_features(
@@ -48,16 +49,13 @@ def true_features(
     layout = layout_for(readings, population)
     if not layout.noisy:
         return _exact(readings)
-    on_host = eager(readings, population, labels, counts) and on_cpu() and not readings.sharded
     if is_concrete(population):
         population = to_host(population).trimmed()
-    if not layout.barred:
-        labels = counts = None
-    if not on_host:
-        return _staged(readings, population, labels, counts, layout=layout)
-    readings, labels, counts = to_host((readings, labels, counts))
-    with np.errstate(all="ignore"):
-        return _posterior(readings, population, labels, counts, layout)
+    inputs = (readings, population, *((labels, counts) if layout.barred else (None, None)))
+    with on_host(*inputs) as now:
+        if now:
+            return _posterior(*to_host(inputs), layout)
+    return _staged(*inputs, layout=layout)
 
 
 def layout_for(readings: Readings, population: Population) -> Layout:

@@ -5,7 +5,8 @@ to compile; other data run it as compiled stages. Rows lie along the last axis, 
 one stands for all of them.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -13,17 +14,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ulr_jax.measurement.readings import Readings
+from ulr_jax.programs import eager
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, on_cpu
 
 T = TypeVar("T")
 
 _HOST_ROWS = 2**13
 _HOST_NUMBERS = 2**20
+_EMBEDDED_NUMBERS = 2**21  # More would be slow to compile as constants.
 
 
 def suits_numpy(rows: int, numbers_per_row: int) -> bool:
     """Whether NumPy finishes such work long before XLA could compile it."""
     return rows <= _HOST_ROWS and rows * numbers_per_row <= _HOST_NUMBERS
+
+
+@contextlib.contextmanager
+def on_host(readings: Readings, *others: object) -> Iterator[bool]:
+    """Whether NumPy should lead the work on these arrays, which then runs now, even under a trace.
+
+    A program that is traced for its penalty alone thus holds a finished posterior.
+    """
+    known = is_concrete(readings, others) and on_cpu() and not readings.sharded
+    if known and (eager() or readings.covariance_size <= _EMBEDDED_NUMBERS):
+        with jax.core.eval_context(), np.errstate(all="ignore"):
+            yield True
+    else:
+        yield False
 
 
 def to_host(tree: T) -> T:
