@@ -25,6 +25,7 @@ from ulr_jax.population.study import Rows, Units, without_labels
 from ulr_jax.tracing import AnyArray, matmul, pytree, static
 
 _ATTENUATION = 0.346
+_LEAST_SD = 3e-3
 
 
 @pytree
@@ -65,6 +66,10 @@ class Scored(NamedTuple):
 def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights: Array) -> Scored:
     """`roots` holds each covariance's lower Cholesky factor in its place."""
     (evidence, design, labels), count = rows, len(weights)
+    # A component would otherwise shrink for ever onto exact values that tie.
+    evidence = evidence._replace(
+        sd=jnp.where(evidence.bounded, evidence.sd, jnp.maximum(evidence.sd, _LEAST_SD))
+    )
     design = without_labels(design, roots.by_label, labels - setting.label_mean[:, None])
 
     # Parameters are repeated for every row, so that one backward pass gives every row's score.

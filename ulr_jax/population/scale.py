@@ -160,7 +160,9 @@ def fit_scale(
         slope, explained, mean, reach, knee = (fit[best, np.arange(len(best))] for fit in fits)
         bent = significant(explained) & (slope > 0.1) & (slope * reach > 0.05)
         # Bars that follow the value itself more closely than any power of it are evidence instead.
-        bent &= sampled | ((explained > straight) & (slope < 1.5))
+        # So are bars that follow the readings only loosely, where those come near zero or cross it.
+        positive = xp.where(readings < sd, shares, 0).sum(axis=1) < 0.05
+        bent &= sampled | ((explained > straight) & (slope < 1.5) & (positive | (explained > 0.6)))
         power = xp.where(bent, xp.clip(1 - slope, _LEAST_POWER, 1), 1)
         pivot = xp.exp(level)
         typical = xp.exp(usual + slope * (xp.log(xp.hypot(pivot, knee)) - mean))

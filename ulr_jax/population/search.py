@@ -25,8 +25,8 @@ from ulr_jax.tracing import AnyArray, matmul, select
 
 SEARCHED_ROWS = 2**15
 _TRIES = 2
-_MOST_SHIFTS = 8
-_ROUGH, _ROUGH_STEPS, _FINAL_STEPS = 0.1, 60, 300
+_MOST_SHIFTS = 12
+_ROUGH, _ROUGH_STEPS, _FINAL_STEPS = 0.3, 50, 300
 
 
 class Found(NamedTuple):
@@ -35,13 +35,27 @@ class Found(NamedTuple):
     converged: Array
 
 
+class _Shifts(NamedTuple):
+    """The secant search for `Mixture.by_label`: each field but the last is (T, p).
+
+    Attributes:
+        step, slopes: The last change of `by_label`, and the working model's slopes before it.
+        count: How many changes have been made.
+    """
+
+    by_label: Array
+    step: Array
+    slopes: Array
+    count: Array
+
+
 class _State(NamedTuple):
     best: Summit
     components: Array
     price: Array
     failures: Array
-    by_label: Array
-    shifts: Array
+    shifts: _Shifts
+    refit: Array  # Whether the next climb keeps the components as they are.
     finished: Array
 
 
@@ -54,49 +68,49 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
     goal = jnp.clip(total * tol * tol, 1e4 * jnp.finfo(dtype).eps, _ROUGH)
 
     def advance(state: _State) -> _State:
-        first = state.components == 0
-        last = ~first & ((state.failures >= _TRIES) | (state.components >= room))
-        count = state.components + jnp.where(last, 0, 1).astype(jnp.int32)
+        last = (state.failures >= _TRIES) | (state.components >= room)
+        same = state.refit | last
+        count = state.components + jnp.where(same, 0, 1).astype(jnp.int32)
         split = sample.pack(_split(sample.unpack(state.best.params), state))
-        start = jnp.where(first | last, state.best.params, split)
-        trial = sample.with_form(count, state.by_label)
-        rough = ~last | (sample is not fixed)
-        summit = climb(
-            trial,
-            start,
-            jnp.where(rough, _ROUGH, goal),
-            jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS),
-        )
+        trial = sample.with_form(count, state.shifts.by_label)
+        # A clear gain needs no precision to be seen, until the last climb.
+        enough = jnp.where(last & (sample is fixed), goal, _ROUGH)
+        steps = jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS)
+        summit = climb(trial, jnp.where(same, state.best.params, split), enough, steps)
+
         variance = jnp.diagonal(linalg.inverse(ridged(summit.at.information)))
-        shrinkage = variance * summit.at.prior_curvature
-        price = jnp.where(trial.free, 1 - jnp.clip(jnp.nan_to_num(shrinkage), 0, 1), 0).sum()
-        pays = (
-            summit.at.likelihood - state.best.at.likelihood
-            > jnp.maximum(price - state.price, 0) + toll
-        )
-        shift = _label_shift(trial, summit.params, variance)
-        again = last & (shift != 0).any() & (state.shifts < _MOST_SHIFTS)
-        by_label = jnp.where(again, state.by_label + shift, state.by_label)
-        failures = jnp.where(last, state.failures, 0)
+        shrinkage = jnp.clip(jnp.nan_to_num(variance * summit.at.prior_curvature), 0, 1)
+        price = jnp.where(trial.free, 1 - shrinkage, 0).sum()
+        gain = summit.at.likelihood - state.best.at.likelihood
+        pays = gain > jnp.maximum(price - state.price, 0) + toll
+        shifts = _shifted(state.shifts, trial, summit.params, variance)
+        refit = same & (shifts.step != 0).any() & (shifts.count <= _MOST_SHIFTS)
+        failures = jnp.where(same, state.failures, 0)
         kept = _State(
             summit,
             count,
             price,
             failures,
-            by_label,
-            state.shifts + again.astype(jnp.int32),
-            last & ~again,
+            select(refit, shifts, state.shifts),
+            refit,
+            last & ~refit,
         )
-        return select(first | last | pays, kept, state._replace(failures=state.failures + 1))
+        return select(same | pays, kept, state._replace(failures=state.failures + 1))
 
-    start, zero = sample.pack(sample.base), jnp.int32(0)
+    start, zero, by_label = sample.pack(sample.base), jnp.int32(0), fixed.base.by_label
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: sample.evaluate(start)))
-    summit = Summit(start, blank, goal, zero)
+    shifts = _Shifts(by_label, jnp.zeros_like(by_label), jnp.zeros_like(by_label), zero)
     state = _State(
-        summit, zero, jnp.zeros((), dtype), zero, fixed.base.by_label, zero, jnp.bool_(False)
+        Summit(start, blank, goal, zero),
+        zero + 1,
+        jnp.zeros((), dtype),
+        zero,
+        shifts,
+        jnp.bool_(True),
+        jnp.bool_(False),
     )
     state = lax.while_loop(lambda state: ~state.finished, advance, state)
-    best, count, by_label = state.best, state.components, state.by_label
+    best, count, by_label = state.best, state.components, state.shifts.by_label
     if sample is not fixed:
         information = best.at.information * total / sample.weights.sum()
         best = climb(
@@ -116,21 +130,19 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
     return Found(loss.unpack(params), count, converged)
 
 
-def _label_shift(loss: MixtureLoss, params: Array, variance: Array) -> Array:
-    """How to change `by_label` so that the bars say nothing of the label beyond the truth.
+def _shifted(old: _Shifts, loss: MixtureLoss, params: Array, variance: Array) -> _Shifts:
+    """Moves `by_label` to where the bars say nothing of the label beyond the truth.
 
-    The working model's slope on a bar shows what they still say. It is the label's part of the
-    bar over the bar's residual variance, which that slope's own precision reveals.
+    The working model's slope on a bar shows what it still says. That slope is the label's
+    remaining part of the bar, over the bar's residual variance, which the secant measures.
     """
     slopes, variances = (loss.unpack(x).outcome.by_design for x in (params, variance))
-    rate, begun = loss.setting.label_mean[:, None], loss.base.by_label != 0
-    acts = (
-        loss.setting.bars[None]
-        & (slopes * slopes > jnp.where(begun, 0.3, 3.5) ** 2 * variances)
-        & (slopes != 0)
-    )
-    residual = 1 / (loss.weights.sum() * rate * (1 - rate) * variances)
-    return jnp.where(acts, slopes * jnp.minimum(residual, 1), 0)
+    needed = jnp.where(old.by_label != 0, 0.3, 3.5) ** 2 * variances
+    acts = loss.setting.bars[None] & (slopes * slopes > needed) & (slopes != 0)
+    secant = old.step / (old.slopes - slopes)
+    residual = jnp.where((old.step != 0) & (secant > 0), jnp.minimum(secant, 1), 0.25)
+    step = jnp.where(acts, jnp.clip(slopes * residual, -0.6, 0.6), 0)
+    return _Shifts(old.by_label + step, step, slopes, old.count + 1)
 
 
 def ridged(information: Array) -> Array:
