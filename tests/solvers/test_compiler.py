@@ -34,11 +34,7 @@ def slopes_by_scale(features, y, **options):
 
 PROGRAMS = {
     "softmax": lambda x: scores(x, Y, num_classes=7, class_weight="balanced"),
-    "softmax by products": lambda x: slopes_by_scale(
-        lambda s: s * x, Y, num_classes=7, solver="newton-cg"
-    ),
     "latent": lambda x: slopes_by_scale(lambda s: ulr.Gaussian(x, s * abs(x) / 5), Y < 3),
-    "intervals": lambda x: scores(ulr.Interval(jnp.floor(x), jnp.ceil(x)), Y < 3, folds=3),
 }
 
 

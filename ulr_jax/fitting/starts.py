@@ -18,17 +18,16 @@ from ulr_jax.fitting.task import Task
 from ulr_jax.fitting.training import TrainingSet, training_set
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import spread_fractions
-from ulr_jax.solvers.problem import Solution, Start
+from ulr_jax.solvers.problem import Limits, Solution, Start
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray
 
 _PILOT_ROWS_PER_PARAMETER = 200
 
 
-def start_from(solution: Solution, *, borrowed: bool = False, bounded: AnyArray = False) -> Start:
-    converged = solution.status == Status.CONVERGED
-    start = Start(solution.params, solution.memory, converged, converged & bounded, borrowed)
-    return lax.stop_gradient(start)
+def start_from(solution: Solution) -> Start:
+    usable = solution.status == int(Status.CONVERGED)
+    return lax.stop_gradient(Start(solution.params, solution.memory, usable, usable & False))
 
 
 def cold_start(task: Task) -> Start | None:
@@ -91,7 +90,12 @@ def shared_start(task: Task) -> Start | None:
     checkable = task.tactics.direct or task.tactics.solver == "newton-cg"
     if has_errors(task) or not (single and checkable and shares_starts(task)):
         return None
-    return pilot(task, task.l1.reshape(()), task.l2.reshape(()), borrowed=True)
+    # The subsets' optima lie further from this one than such a tolerance leaves it. On separated
+    # data, these limits also end the fit before rounding can hide the separation.
+    limits = Limits(jnp.maximum(task.limits.tol, 3e-3), jnp.minimum(task.limits.max_steps, 80))
+    task = dataclasses.replace(task, limits=limits)
+    start = start_from(_pilot_fit(task, task.l1.reshape(()), task.l2.reshape(()), rough=True))
+    return dataclasses.replace(start, saw_held_out=True)
 
 
 def pilot_rows(task: Task) -> np.ndarray | None:
@@ -104,13 +108,17 @@ def pilot_rows(task: Task) -> np.ndarray | None:
     return (spread_fractions(count) * rows).astype(np.int32)
 
 
-def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
-    """A start and its curvature, from one fit to all rows or to a sample of them.
+def pilot(task: Task, l1: AnyArray, l2: AnyArray) -> Start:
+    """A start and its curvature, for a fit to the task's rows and perhaps to more."""
+    solution = _pilot_fit(task, l1, l2, rough=False)
+    start = start_from(solution)
+    # If some of the rows have a finite optimum and full rank, then so have all of them.
+    return dataclasses.replace(start, bounded=start.usable & solution.full_rank)
 
-    Args:
-        borrowed: Whether the fits that use it train on only some of the task's rows.
-    """
-    task, rows = lax.stop_gradient(task), pilot_rows(task)
+
+def _pilot_fit(task: Task, l1: AnyArray, l2: AnyArray, rough: bool) -> Solution:
+    """A fit to all rows, or to `pilot_rows`, that ends with exact curvature."""
+    (task, l1, l2), rows = lax.stop_gradient((task, l1, l2)), pilot_rows(task)
     if rows is not None:
         targets, weights, offset = jax.tree.map(
             lambda array: array[..., rows], (task.targets, task.weights, task.offset)
@@ -119,6 +127,4 @@ def pilot(task: Task, l1: AnyArray, l2: AnyArray, *, borrowed: bool) -> Start:
         task = dataclasses.replace(
             task, features=features, targets=targets, weights=weights, offset=offset
         )
-    solution = solve(task, training_set(task), *lax.stop_gradient((l1, l2)), exact_memory=True)
-    # If some of the rows have a finite optimum and full rank, then so have all of them.
-    return start_from(solution, borrowed=borrowed, bounded=solution.full_rank & (not borrowed))
+    return solve(task, training_set(task), l1, l2, exact_memory=True, rough=rough)

@@ -57,7 +57,7 @@ def fit_blocks(source: Source, **options: Unpack[FitOptions]) -> Model:
     prepared = prepared._replace(task=task)
     start = None
     if shares_starts(task):
-        start = stage(pilot, static=("borrowed",))(task, task.l1, task.l2, borrowed=False)
+        start = stage(pilot)(task, task.l1, task.l2)
     training = _streamed_training_set(source, prepared, survey)
     # Without jit the solver's loops run in Python, and so can read the source.
     with jax.disable_jit():

@@ -1,0 +1,35 @@
+"""Control flow that stays control flow under `vmap`.
+
+With a batched condition, `lax.cond` runs both branches and `lax.while_loop` masks every array in
+its state. A condition that the whole batch shares does neither.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from ulr_jax.tracing import AnyArray, select
+
+T = TypeVar("T")
+
+
+@custom_vmap
+def any_in_batch(condition: Array) -> Array:
+    """`condition`; under `vmap`, whether it holds for any problem of the batch."""
+    return condition
+
+
+@any_in_batch.def_vmap
+def _over_batch(size: int, mapped: list[bool], condition: Array) -> tuple[Array, bool]:
+    return any_in_batch(condition.any()), False
+
+
+def only_if(condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
+    """`compute()` if `condition` holds. A batch skips the work unless some problem needs it."""
+    condition = jnp.asarray(condition)
+    return lax.cond(
+        any_in_batch(condition), lambda: select(condition, compute(), otherwise), lambda: otherwise
+    )
