@@ -77,7 +77,7 @@ class Errors(NamedTuple):
 def errors_of(
     task: Task, fitted: Fitted, units: Units, robust: bool, reference: int | None
 ) -> Errors:
-    """For a task that has been through `correct`. Separate targets add a leading axis to every field."""
+    """For a task that has been through `correct`. Separate targets add a leading axis."""
 
     def one(own: Task, training: TrainingSet, fitted: Fitted) -> Errors:
         def reweighted(counts: Array) -> TrainingSet:

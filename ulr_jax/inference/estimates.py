@@ -112,6 +112,7 @@ def _measure(
     separated: bool,
 ) -> tuple[Measured, Array]:
     status = fitted.status
+    assert status is not None
     errors = errors_of(
         task, fitted if separated else fitted._replace(status=None), units, robust, reference
     )

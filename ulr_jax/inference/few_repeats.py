@@ -16,6 +16,7 @@ def widened(rows: Estimate, measured: Measured, level: AnyArray) -> Estimate:
     if measured.repeats is None:
         return rows
     xp, z = module_for(rows, measured, level), critical_value(level)
+    noise_ratio = measured.repeats.noise_ratio
     lead = (None,) * rows.coef.ndim
     few = (measured.repeats.freedom < np.inf)[lead]
     freedom = xp.where(few, measured.repeats.freedom[lead], 1)
@@ -29,7 +30,7 @@ def widened(rows: Estimate, measured: Measured, level: AnyArray) -> Estimate:
         )
         change = 1 / quantile - 1
         # Regression calibration's coefficients follow this hyperbola exactly.
-        left = 1 - measured.repeats.noise_ratio[lead] * change
+        left = 1 - noise_ratio[lead] * change
         far = xp.where(
             left > 0, slope * change / xp.where(left > 0, left, 1), xp.sign(slope) * np.inf
         )

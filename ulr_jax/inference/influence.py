@@ -51,7 +51,7 @@ def lasso(problem: Problem) -> Array:
 
 
 def varying(problem: Problem, params: Array) -> Array:
-    """Which parameters the data move. Where softmax leaves a shift free, the first class is held."""
+    """Which parameters the data move. Where softmax leaves a shift free, class 0 is held."""
     active = problem.free & ~(lasso(problem) & (params == 0))
     if params.ndim == 1:
         return active

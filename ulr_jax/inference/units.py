@@ -82,7 +82,7 @@ class Units(NamedTuple):
 
 
 def signs(ids: AnyArray, dtype: np.dtype) -> Array:
-    """(`PROBES`, n) of ±1 / √`PROBES`: the bits of a hash of each id, which padding cannot change."""
+    """(`PROBES`, n) of ±1 / √`PROBES`: the bits of a hash of each id, whatever the padding."""
     bits = jnp.asarray(ids).astype(jnp.uint32) + np.uint32(1)
     for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
         bits = (bits ^ (bits >> 15)) * np.uint32(factor)

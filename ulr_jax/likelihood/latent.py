@@ -25,7 +25,7 @@ _RUNAWAY_VARIANCE = 3000.0
 
 @pytree
 class Latent(Datafit):
-    """The binary loss. `features` are the means of `posterior`, which need not hold them too."""
+    """The binary loss. `features` are the means of `posterior`."""
 
     features: DenseMatrix
     posterior: Posterior
@@ -35,7 +35,7 @@ class Latent(Datafit):
         return Logistic(self.features, self.targets, self.weights, self.offset)
 
     def over_components(self, log_mean: Callable[[T], Array], inputs: T) -> Array:
-        """The log of a mixture's mean, from each component's: `log_mean` of its part of `inputs`."""
+        """The log of a mixture's mean, from `log_mean` of each component's part of `inputs`."""
         log_shares = self.posterior.log_shares
         first = jax.tree.map(lambda leaf: leaf[0], inputs)
         if log_shares is None:
@@ -84,7 +84,7 @@ class Latent(Datafit):
         return logits, jnp.concatenate([slopes, level])
 
     def hessian(self, params: Array) -> Array:
-        """The expected one, Fisher's information. The loss is not convex, but this is never negative."""
+        """Fisher's information, which is never negative though the loss is not convex."""
         logits, gradients = self.logit_gradients(params)
         return matmul(
             gradients * repeat_along(self.row_curvature(logits), len(gradients)), gradients.T

@@ -90,7 +90,7 @@ class LatentSoftmax(Latent):
 
     @property
     def points(self) -> int:
-        """How many points each component is averaged over; each posterior draw gets equally many."""
+        """How many points a component is averaged over; each posterior draw gets equally many."""
         deviations = self.posterior.deviations
         draws = 1 if deviations is None else len(deviations.array)
         dimensions = len(self.posterior.placement) + sum(map(len, self.roots.spreads))

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from jax.typing import ArrayLike
 
 from ulr_jax import linalg
 from ulr_jax.tracing import AnyArray, as_array, is_concrete, namespace, working_dtype
@@ -41,7 +40,7 @@ class Fault(NamedTuple):
     rule: str
 
 
-def floats(value: ArrayLike) -> AnyArray:
+def floats(value: AnyArray) -> AnyArray:
     """`value` as floating-point numbers. NumPy input keeps its digits."""
     array = as_array(value, "X")
     if isinstance(array, np.ndarray):

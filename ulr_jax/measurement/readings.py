@@ -71,7 +71,7 @@ class Readings:
         return dataclasses.replace(errors, values=function(self.values, 0))
 
     def padded(self, rows: int, columns: int, roomy: bool) -> "Readings":
-        """NumPy readings with the last row repeated up to `rows`, and exact zeros up to `columns`."""
+        """NumPy readings with the last row repeated up to `rows`, and zeros up to `columns`."""
         taken = np.minimum(np.arange(rows), self.shape[0] - 1)
         longer = self.map_rows(lambda array, axis: array.take(taken, axis))
         values = np.pad(longer.values, ((0, 0), (0, columns - self.shape[1])))
@@ -162,7 +162,7 @@ def _noisy_columns(errors: Description, at: np.ndarray) -> tuple[Description, np
     return Description(sd[kept], ends=None if ends is None else ends[:, kept]), at[kept]
 
 
-def _stack(parts: Sequence[Description]) -> tuple[AnyArray, ...]:
+def _stack(parts: Sequence[Description]) -> tuple[AnyArray, AnyArray, AnyArray, AnyArray]:
     """The parts' sd, correlation, scatter and ends, each over all their columns."""
     if not parts:
         return np.zeros((0, 1), working_dtype()), None, None, None

@@ -18,7 +18,7 @@ _REFRESH = 25
 
 
 class Summit(NamedTuple):
-    """Where a climb ended. `remaining` is the rise in log likelihood that one more step promised."""
+    """Where a climb ended. `remaining` is the rise that one more step promised."""
 
     params: Array
     at: Evaluation

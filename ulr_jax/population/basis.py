@@ -142,7 +142,7 @@ def whitened(values: AnyArray, mean: AnyArray, covariance: AnyArray) -> AnyArray
 
 
 def crowding(columns: AnyArray, weights: Weights) -> AnyArray:
-    """How strongly to regularise a covariance: next to nothing, until the columns rival the rows."""
+    """How strongly to regularise a covariance: hardly, until the columns rival the rows."""
     return (
         namespace(columns, weights).minimum(columns.astype(weights.total.dtype) / weights.total, 1)
         ** 2

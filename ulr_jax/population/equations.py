@@ -49,13 +49,13 @@ class Change:
         basis, mixture = population.basis, population.mixture
         columns, design = self.layout.places(len(basis.modelled), self.gates.dtype)
         none = mixture.moved(columns, design)
-        moved = none._replace(slopes=self.slopes, covariances=self.covariances, gates=self.gates)
+        moved = none.with_components((self.slopes, self.covariances, self.gates))
         sums = map(jnp.add, mixture[:3], moved.moved(columns.T, design.T)[:3])
         variance = basis.error_variance + dot(self.error_variance, columns)
         return dataclasses.replace(
             population,
             basis=basis._replace(error_variance=variance),
-            mixture=type(mixture)(*sums, *mixture[3:]),
+            mixture=mixture.with_components(sums),
         )
 
 
@@ -263,13 +263,13 @@ def respond(
 
     def refit(shares: Array, growth: Array) -> Change:
         moved, change = with_variance(shares, growth)
-        if program is None:
-            return Change(change, *one_normal(moved, shares), layout)
-        if program.certain:
-            return Change(change, *mixture(moved, shares), layout)
-        return Change(
-            change, *lax.cond(population.form.flexible, mixture, one_normal, moved, shares), layout
-        )
+        if program is None or program.certain:
+            slopes, covariances, gates = (mixture if program else one_normal)(moved, shares)
+        else:
+            slopes, covariances, gates = lax.cond(
+                population.form.flexible, mixture, one_normal, moved, shares
+            )
+        return Change(change, slopes, covariances, gates, layout)
 
     linear = jax.linearize(refit, weights.shares, jnp.zeros(len(at), counts.dtype))[1]
     return lambda change, growth: linear(change / total, growth)

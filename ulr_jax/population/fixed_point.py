@@ -29,10 +29,10 @@ class _State(NamedTuple):
     size: Array
     residual_changes: Array
     image_changes: Array
-    accepted: Array  # Points since the history was last cleared.
+    accepted: AnyArray  # Points since the history was last cleared.
     least_size: Array
-    idle: Array  # Steps since `least_size` last halved.
-    steps: Array
+    idle: AnyArray  # Steps since `least_size` last halved.
+    steps: AnyArray
 
 
 def _iterate(
@@ -57,7 +57,8 @@ def _iterate(
         unit = xp.where(length > 0, 1 / length, 0)
         directions = residuals * unit
         gram = dot(directions, directions.T) + 100 * eps * xp.eye(_MEMORY, dtype=size.dtype)
-        mix = (np.linalg.solve if xp is np else linalg.solve)(gram, dot(directions, residual))
+        right = dot(directions, residual)
+        mix = np.linalg.solve(gram, right) if xp is np else linalg.solve(gram, right)
         accepted = state._replace(
             trial=image - dot(mix, images * unit),
             residual=residual,

@@ -138,7 +138,7 @@ def extend(
 def loss_of(
     sample: Sample, mixture: Mixture, form: Form, program: Program
 ) -> tuple[MixtureLoss, AnyArray | None]:
-    """The loss around `mixture`; and its columns' `placement` among the sample's, if it has fewer."""
+    """The loss around `mixture`; and its columns' `placement`, if it leaves some out."""
     rows, picked = sample.rows, None
     per_column = (sample.units, sample.live, sample.prior_variance)
     if len(sample.live) > MAX_MIXED_COLUMNS:

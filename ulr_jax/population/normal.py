@@ -5,6 +5,7 @@ scatter as much as a typical error does. It keeps the covariance positive defini
 hide it, and is too small to matter in any direction that the readings resolve.
 """
 
+import functools
 from types import ModuleType
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ class Normal(NamedTuple):
 
     Attributes:
         pull, precision: r and the diagonal of A, as in `conditioning`; (k, ·).
-        reliability: The least share of the true variance that the readings reveal, in any direction.
+        reliability: The least share of the true variance that the readings reveal.
     """
 
     slopes: AnyArray
@@ -77,7 +78,9 @@ def fit_normal(
         bulk = jax.device_put(bulk)
     data = _Data(*bulk, share, variance)
     size = block_size(rows.evidence.numbers_per_row, sharded)
-    fit, converged = fixed_point(lambda *both: _improve(*both, size), start, data, tol * tol / 10)
+    fit, converged = fixed_point(
+        functools.partial(_improve, size=size), start, data, tol * tol / 10
+    )
     root = xp.tril(fit.root)
     (pull, precision), (_, _, information) = _visit(*constant((fit, data)), size)
     idle = xp.diag(xp.where(live, 0, 1).astype(root.dtype))
@@ -116,7 +119,7 @@ def _sums(
 
     def one_block(
         block: tuple[Evidence, AnyArray], weights: AnyArray
-    ) -> tuple[tuple[AnyArray, ...], ...]:
+    ) -> tuple[tuple[AnyArray, ...], tuple[AnyArray, ...]]:
         result = condition(dot(fit.slopes, block[1]), covariance, block[0])
         weighted = result.pull * weights[None]
         sums = (

@@ -1,6 +1,7 @@
 """What a corrected fit learns about the true features, and keeps for prediction."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +62,11 @@ class Mixture(NamedTuple):
     gates: AnyArray
     outcome: Outcome
     by_label: AnyArray
+
+    def with_components(self, fields: Iterable[AnyArray]) -> "Mixture":
+        """With these slopes, covariances and gates."""
+        slopes, covariances, gates = fields
+        return self._replace(slopes=slopes, covariances=covariances, gates=gates)
 
     def moved(self, columns: AnyArray, design: AnyArray) -> "Mixture":
         """With its columns and design taken to new places by (k′, k) and (p′, p) zeros and ones."""
@@ -140,7 +146,7 @@ class Population:
     def with_room(self, components: int) -> "Population":
         """With only its first few components, which must include those in use."""
         first = (field[:components] for field in self.mixture[:3])
-        return dataclasses.replace(self, mixture=Mixture(*first, *self.mixture[3:]))
+        return dataclasses.replace(self, mixture=self.mixture.with_components(first))
 
     def trimmed(self) -> "Population":
         """A concrete population, without its spare room if one component serves."""

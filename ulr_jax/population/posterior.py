@@ -120,10 +120,13 @@ def _posterior(
     else:
         whole = readings.values.at[:, at].set(mean.T)
     place = xp.where(local.live[:, None], placement(at, readings.shape[1], dtype), 0)
-    return Posterior(whole, place, *rest, readings.spreads, readings.deviations)
+    covariance, log_shares, offsets = rest
+    return Posterior(
+        whole, place, covariance, log_shares, offsets, readings.spreads, readings.deviations
+    )
 
 
-def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray | None, ...]:
+def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray, ...]:
     """The (k, m) mean, and the `covariance`, `log_shares` and `offsets` of a `Posterior`."""
     xp, mixture, count = namespace(local), local.mixture, local.form.components
     first, second = np.tril_indices(len(values))
@@ -159,7 +162,7 @@ def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray | None
 def _in_scaled_units(
     result: Conditional, evidence: Evidence, units: Units, xp: ModuleType
 ) -> tuple[AnyArray, AnyArray]:
-    """One component's mean and covariance. Cells keep the correlations that they have on the even scale."""
+    """One component's mean and covariance. Cells keep their correlations from the even scale."""
     mean, covariance = result.mean(), result.covariance()
     if evidence.ends is None and units.scale is None:
         return units.backward(mean), covariance * outer(units.unit, units.unit)

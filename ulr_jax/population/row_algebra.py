@@ -12,6 +12,8 @@ from ulr_jax.tracing import AnyArray, matmul, namespace, repeat_along, sum_along
 
 _LARGEST_SWEPT = 32
 
+Pair = tuple[AnyArray, AnyArray]
+
 
 def dot(left: AnyArray, right: AnyArray) -> AnyArray:
     """The matrix product, by NumPy if both are NumPy's."""
@@ -113,7 +115,7 @@ _invert = jax.custom_jvp(_eliminate)
 
 
 @_invert.defjvp
-def _invert_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, ...], ...]:
+def _invert_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     (inverses, pivots), (change,) = _invert(*primals), tangents
     moved = _linear(lambda x: -product(inverses, product(inverses, x).swapaxes(0, 1)), change)
     growth = _linear(lambda x: total(inverses * x), change)

@@ -165,6 +165,7 @@ def ravel(tree: T) -> tuple[AnyArray, Callable[[AnyArray], T]]:
 
     def unravel(vector: AnyArray) -> T:
         pairs = zip(leaves, ends, strict=True)
-        return structure.unflatten(vector[end - x.size : end].reshape(x.shape) for x, end in pairs)
+        parts = [vector[end - leaf.size : end].reshape(leaf.shape) for leaf, end in pairs]
+        return jax.tree.unflatten(structure, parts)
 
     return namespace(leaves).concatenate([leaf.ravel() for leaf in leaves]), unravel

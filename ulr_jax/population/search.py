@@ -40,13 +40,13 @@ class _Shifts(NamedTuple):
 
     Attributes:
         step, slopes: The last change of `by_label`, and the working model's slopes before it.
-        count: How many changes have been made.
+        changes: How many have been made.
     """
 
     by_label: Array
     step: Array
     slopes: Array
-    count: Array
+    changes: Array
 
 
 class _State(NamedTuple):
@@ -84,7 +84,7 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         gain = summit.at.likelihood - state.best.at.likelihood
         pays = gain > jnp.maximum(price - state.price, 0) + toll
         shifts = _shifted(state.shifts, trial, summit.params, variance)
-        refit = same & (shifts.step != 0).any() & (shifts.count <= _MOST_SHIFTS)
+        refit = same & (shifts.step != 0).any() & (shifts.changes <= _MOST_SHIFTS)
         failures = jnp.where(same, state.failures, 0)
         kept = _State(
             summit,
@@ -142,7 +142,7 @@ def _shifted(old: _Shifts, loss: MixtureLoss, params: Array, variance: Array) ->
     secant = old.step / (old.slopes - slopes)
     residual = jnp.where((old.step != 0) & (secant > 0), jnp.minimum(secant, 1), 0.25)
     step = jnp.where(acts, jnp.clip(slopes * residual, -0.6, 0.6), 0)
-    return _Shifts(old.by_label + step, step, slopes, old.count + 1)
+    return _Shifts(old.by_label + step, step, slopes, old.changes + 1)
 
 
 def ridged(information: Array) -> Array:
@@ -199,4 +199,4 @@ def _split(roots: Mixture, state: _State) -> Mixture:
         at = order.reshape(-1, *[1] * (old.ndim - 1))
         return jnp.where(at == parent, new[:1], jnp.where(at == state.components, new[1:], old))
 
-    return Mixture(*map(replaced, roots[:3], (slopes, children, gates)), *roots[3:])
+    return roots.with_components(map(replaced, roots[:3], (slopes, children, gates)))

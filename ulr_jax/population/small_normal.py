@@ -69,7 +69,7 @@ class SmallNormal:
     """Each row's score, and the inverse information, of a population that `is_small_normal`."""
 
     def __init__(
-        self, readings: Readings, population: Population, layout: Layout, counts: np.ndarray
+        self, readings: Readings, population: Population, layout: Layout, counts: AnyArray
     ) -> None:
         weights = Weights.of(counts)
         self.local = local = training_view(readings, population, layout, counts[None][:0], counts)

@@ -269,5 +269,5 @@ def _impute(
 
 
 def without_labels(design: AnyArray, by_label: AnyArray, deviations: AnyArray) -> AnyArray:
-    """The design less `Mixture.by_label`, for labels less their mean. A cell with no bar stays 0."""
+    """The design less `Mixture.by_label`, for centred labels. A cell with no bar stays 0."""
     return namespace(design, by_label).where(design != 0, design - dot(by_label.T, deviations), 0)
