@@ -85,7 +85,8 @@ def solve(
     if task.spec.penalty_factor is not None:
         unidentified &= (jnp.atleast_2d(task.spec.penalty_factor) < jnp.inf).any(axis=0)
     status = jnp.where(features.converged, status, jnp.maximum(status, int(Status.MAX_STEPS)))
-    flagged = unidentified.any() & (status != int(Status.INVALID_INPUT))
+    crowded = ~features.determined & (l1 == 0) & (l2 == 0)
+    flagged = (unidentified.any() | crowded) & (status != int(Status.INVALID_INPUT))
     status = jnp.where(flagged, int(Status.NOT_IDENTIFIED), status)
     return solution._replace(status=status.astype(jnp.int32))
 

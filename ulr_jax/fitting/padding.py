@@ -73,7 +73,7 @@ def pad_features(features: Any, shape: Shape) -> Any:
     """A matrix or readings in the shape that `choose_shape` gave."""
     if isinstance(features, DenseMatrix):
         return DenseMatrix(lengthen(lengthen(features.values, shape.rows, 0), shape.columns, 1, 0))
-    return correction.pad(features, *shape)
+    return features.padded(*shape)
 
 
 def pad_task(task: Task, *, batch: bool = False, columns: bool = True) -> Task:

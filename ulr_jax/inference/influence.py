@@ -1,99 +1,122 @@
-"""Variances from each row's influence: the derivative of a fit by that row's count.
+"""Sandwich variances, from each row's influence: the derivative of a fit by that row's count.
 
-Whatever a fit learns from its rows is a function of their counts, so no method needs a formula
-of its own. All variances here are of the whitened parameters, whose directions are `root`.
+All variances here are of the whitened parameters, whose directions are `root`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ulr_jax.inference.units import PROBES, Units
-from ulr_jax.tracing import map_in_blocks, matmul
+from ulr_jax.fitting import Task, TrainingSet, has_errors, penalised_problem, solve
+from ulr_jax.inference.units import Units
+from ulr_jax.solvers.problem import Problem
+from ulr_jax.tracing import AnyArray, map_in_blocks, matmul, on_cpu
+
+
+class Indirect(NamedTuple):
+    """How a fit's P equations move through its population.
+
+    Attributes:
+        rows: (P, m), by each row's count.
+        variances: (P, ·), by one sd of each error variance that rests on few repeats.
+        moves: (P, PROBES), with each of `Units.probes`.
+    """
+
+    rows: AnyArray
+    variances: AnyArray
+    moves: AnyArray
 
 
 class Variance(NamedTuple):
     """The covariance of the whitened parameters, and its parts as predictions need them.
 
     Attributes:
-        total: (p, p).
+        total: (P, P).
         own: The same, were the population known.
-        shifts: (PROBES, p): how the parameters move with `population`; or None.
-        population: Changes in each floating leaf of the population, `PROBES` of each; or None.
+        shifts: (PROBES, P): how the parameters move with the population; or None.
+        by_variance: (·, P): how they move with `Indirect.variances`; or None.
     """
 
     total: Array
     own: Array
     shifts: Array | None = None
-    population: list[Array] | None = None
+    by_variance: Array | None = None
 
 
-def float_leaves(tree: Any) -> list[Array]:
-    return [leaf for leaf in jax.tree.leaves(tree) if is_float(leaf)]
+def lasso(problem: Problem) -> Array:
+    return jnp.zeros_like(problem.free) if problem.l1 is None else problem.l1 > 0
 
 
-def is_float(leaf: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+def varying(problem: Problem, params: Array) -> Array:
+    """Which parameters the data move. Where softmax leaves a shift free, class 0 is held."""
+    active = problem.free & ~(lasso(problem) & (params == 0))
+    if params.ndim == 1:
+        return active
+    return active.at[0].set(active[0] & ~problem.unpenalised.all(axis=0))
 
 
-def sandwich(score: Callable[[Array], Array], root: Array, units: Units, block: int) -> Variance:
-    """For `score(counts)`, the flat gradient. It holds `block` vectors over the rows at a time."""
-    push = jax.linearize(score, units.counts)[1]
+def optimality(task: Task, training: TrainingSet, params: Array) -> Array:
+    """What is zero at the optimum: the flat gradient by the parameters that vary."""
+    problem = penalised_problem(task, training, task.l1, task.l2)[0]
+    violation = problem.violation(params, problem.value_and_grad(params)[1])
+    return jnp.where(varying(problem, params), violation, 0).ravel()
+
+
+def equations_of(task: Task, training: TrainingSet, params: Array) -> tuple[Array, Array | None]:
+    """One model's estimating equations; and for SIMEX, the objective of its first fit."""
+    if task.spec.likelihood.separate:
+        task = task.with_spec(outcome="binary")
+    if task.spec.method != "simex":
+        # Firth's estimates take their errors from the likelihood's own information.
+        return optimality(task.with_spec(firth=False), training, params), None
+    # Through every fit behind it: the gradient of a unit quadratic around the solution.
+    solution = solve(task, training, task.l1, task.l2)
+    return -solution.params.ravel(), solution.value
+
+
+def block_size(task: Task, params: Array) -> int:
+    """How many directions to follow through the rows at once."""
+    rows, columns = task.shape
+    cells = rows * (params.size // (columns + 1))
+    if task.spec.method == "simex":
+        cells = 32 * max(cells, 2**15) * columns
+    elif has_errors(task):
+        cells *= 8 * columns
+    return max(1, min(256, (2**24 if on_cpu() else 2**27) // cells))
+
+
+def sandwich(push: Callable[[Array], Array], root: Array, units: Units, block: int) -> Array:
+    """For the equations' derivative by the counts. It holds `block` vectors over the rows."""
     pull = jax.linear_transpose(push, units.counts)
     images = map_in_blocks(lambda column: push(units.vary(pull(column)[0])), root.T, block)
-    total = matmul(images, root)
-    return Variance(total, total)
+    return matmul(images, root)
 
 
-Push = Callable[[Array, Array], tuple[Array, list[Array]]]
-"""From changes in both kinds of count to those in the gradient and in the population."""
-
-
-def linearise(
-    score: Callable[[Array, Array], tuple[Array, Any, Any]], counts: Array
-) -> tuple[Push, Any]:
-    """The derivative of a fit that first learns a population, and the value that it hands back.
-
-    `score` takes the counts that weigh the loss, and those that the population is learned from.
-    It gives the flat gradient, that population, and any other value.
-    """
-
-    def floats(own: Array, learning: Array) -> tuple[tuple[Array, list[Array]], Any]:
-        gradient, population, extra = score(own, learning)
-        return (gradient, float_leaves(population)), extra
-
-    return jax.linearize(floats, counts, counts, has_aux=True)[1:]
-
-
-def two_stage(
-    push: Push, root: Array, units: Units, block: int, model_based: Array | None
+def variance_of(
+    push: Callable[[Array], Array] | None,
+    model_based: Array,
+    indirect: Indirect | None,
+    root: Array,
+    units: Units,
+    block: int,
 ) -> Variance:
-    """For a fit that first learns a population.
-
-    Args:
-        push: From `linearise`.
-        root: The whitened parameters' directions.
-        units: The data's.
-        block: How many derivatives to take at a time.
-        model_based: The variance under the model, were the population known; None for robust ones.
-    """
+    """Robust if there is a `push`, as in `sandwich`; otherwise from the `model_based` variance."""
+    if indirect is None:
+        own = model_based if push is None else sandwich(push, root, units, block)
+        return Variance(own, own)
 
     def gram(influence: Array) -> Array:
         return matmul(jax.vmap(units.vary)(influence), influence.T)
 
-    counts = units.counts
-    pull = jax.linear_transpose(lambda own, learning: push(own, learning)[0], counts, counts)
-    direct, indirect = map_in_blocks(pull, root.T, block)
-
-    def move(index: Array) -> tuple[Array, list[Array]]:
-        change = units.probe(index)
-        return -matmul(indirect, change), push(jnp.zeros_like(change), change)[1]
-
-    moves = map_in_blocks(move, jnp.arange(PROBES), block)
-    if model_based is None:
-        return Variance(gram(direct + indirect), gram(direct), *moves)
-    # The population depends on the readings alone, and given them the score has mean zero.
-    return Variance(model_based + gram(indirect), model_based, *moves)
+    rows, by_variance, shifts = (-matmul(root.T, part) for part in indirect)
+    if push is None:
+        # Under the model, the coefficients' scores are uncorrelated with the population's estimate.
+        own, total = model_based, model_based + gram(rows)
+    else:
+        pull = jax.linear_transpose(push, units.counts)
+        direct = -map_in_blocks(lambda column: pull(column)[0], root.T, block)
+        own, total = gram(direct), gram(direct + rows)
+    return Variance(total + matmul(by_variance, by_variance.T), own, shifts.T, by_variance.T)

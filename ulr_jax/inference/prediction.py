@@ -19,10 +19,10 @@ from ulr_jax.fitting import (
     with_centred,
 )
 from ulr_jax.inference.bootstrapping import Bootstrap, percentiles
-from ulr_jax.inference.influence import float_leaves, is_float
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import check_level
 from ulr_jax.matrices.sparse import SparseMatrix
+from ulr_jax.population import Change
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -80,21 +80,21 @@ def _wald(table: Summary, X: Any, offset: Any, level: AnyArray) -> tuple[Array, 
     X = match_columns(model, X, offset=offset)
     logits = predict_logit(model, X, offset=offset)
 
-    def log_odds(coef: Array, intercept: Array, floats: list[Array]) -> Array:
-        fresh = iter(floats)
-        population = jax.tree.map(lambda x: next(fresh) if is_float(x) else x, model.population)
-        moved = dataclasses.replace(with_centred(model, coef, intercept), population=population)
+    def log_odds(coef: Array, intercept: Array, change: Change | None) -> Array:
+        moved = with_centred(model, coef, intercept)
+        if change is not None and model.population is not None:
+            moved = dataclasses.replace(moved, population=change.applied(model.population))
         return _against_the_rest(predict_logit(moved, X, offset=offset), model)
 
     def change(*tangents: Any) -> Array:
-        point = (model.coef, model.centred_intercept, float_leaves(model.population))
+        point = (model.coef, model.centred_intercept, jax.tree.map(jnp.zeros_like, tangents[2]))
         return jax.jvp(log_odds, jax.tree.map(jnp.asarray, point), tangents)[1]
 
     count = len(changes.coef)
-    population = [
-        jnp.pad(leaf, [(count - len(leaf), 0)] + [(0, 0)] * (leaf.ndim - 1))
-        for leaf in changes.population or ()
-    ]
+    population = jax.tree.map(
+        lambda leaf: jnp.pad(leaf, [(count - len(leaf), 0)] + [(0, 0)] * (leaf.ndim - 1)),
+        changes.population,
+    )
     tangents = (changes.coef, changes.centred_intercept, population)
     block = max(1, _BLOCK_CELLS // max(1, len(logits) * _cells_per_row(model)))
     variance = jnp.zeros_like(logits)

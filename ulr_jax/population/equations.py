@@ -1,0 +1,275 @@
+"""The estimating equations of a fitted population, for standard errors.
+
+Each row has a score for the population's parameters, and the scores sum to zero at the fit. So a
+change δc of the rows' counts moves the parameters by information⁻¹ · Σ δcᵢ scoreᵢ. Nothing is
+fitted again here, and no iteration is differentiated.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ulr_jax import linalg
+from ulr_jax.measurement.description import surely_none
+from ulr_jax.measurement.readings import Readings
+from ulr_jax.population.basis import Weights, of_columns, pooled_variance, without_rows
+from ulr_jax.population.conditioning import MISSING, Conditional, Evidence, condition
+from ulr_jax.population.flexible import Program, Sample, from_roots, loss_of, plan
+from ulr_jax.population.objective import MAX_PARAMETERS, MixtureLoss
+from ulr_jax.population.population import Basis, Population, placement
+from ulr_jax.population.row_algebra import dot, over_rows, product, stretch
+from ulr_jax.population.rows import block_size, map_rows
+from ulr_jax.population.search import ridged
+from ulr_jax.population.study import Layout, Local, localise
+from ulr_jax.tracing import AnyArray, is_concrete, matmul, namespace, pytree, static
+
+FEW_REPEATS = 100
+"""With fewer degrees of freedom, an error variance is taken to vary as a chi-square does."""
+
+_MOST_PAIRED = 48  # Past this many columns, the information on the covariance is factored.
+
+
+@pytree
+class Change:
+    """A small change of a population, in the coordinates of `layout`."""
+
+    error_variance: AnyArray
+    slopes: AnyArray
+    covariances: AnyArray
+    gates: AnyArray
+    layout: Layout = static()
+
+    def applied(self, population: Population) -> Population:
+        population = population.with_room(len(self.gates))
+        basis, mixture = population.basis, population.mixture
+        columns, design = self.layout.places(len(basis.modelled), self.gates.dtype)
+        none = mixture.moved(columns, design)
+        moved = none.with_components((self.slopes, self.covariances, self.gates))
+        sums = map(jnp.add, mixture[:3], moved.moved(columns.T, design.T)[:3])
+        variance = basis.error_variance + dot(self.error_variance, columns)
+        return dataclasses.replace(
+            population,
+            basis=basis._replace(error_variance=variance),
+            mixture=mixture.with_components(sums),
+        )
+
+
+class Information(NamedTuple):
+    """One normal's expected information: sums over the rows, in units of its own root.
+
+    Attributes:
+        mean: Of A, (k, k).
+        slopes: Of A ⊗ design designᵀ; None where it is taken to be `mean` ⊗ 1.
+        pairs: Of the products of A's lower triangle; None where taken to be `mean` ⊗ `mean`.
+    """
+
+    mean: AnyArray
+    slopes: AnyArray | None
+    pairs: AnyArray | None
+
+    @classmethod
+    def of(
+        cls, root: AnyArray, inverse: AnyArray, design: AnyArray, shares: AnyArray
+    ) -> "Information":
+        count, width, lower = len(root), len(design), root.T[:, :, None]
+        white = product(lower, product(lower, inverse).swapaxes(0, 1))
+        if count > _MOST_PAIRED:
+            return cls(over_rows(white, shares), None, None)
+        packed = white[np.tril_indices(count)]
+        weights = shares.sum(keepdims=True) if packed.shape[-1] == 1 else shares
+        slopes = None
+        if count * width <= MAX_PARAMETERS and packed.shape[-1] > 1:
+            each = stretch(packed * shares[None], width, 1) * design[None]
+            slopes = dot(each.reshape(-1, len(shares)), design.T).reshape(-1, width, width)
+        return cls(over_rows(white, shares), slopes, dot(packed * weights[None], packed.T))
+
+    def inverse(self, root: AnyArray, ridge: AnyArray) -> Callable[..., tuple[AnyArray, AnyArray]]:
+        """From (n, k, p) sums of r designᵀ and (n, k, k) of r rᵀ − A, to the changes of the slopes
+        and of the covariance. It is its own transpose.
+        """
+        xp, count = namespace(self, root), len(root)
+        first, second = np.tril_indices(count)
+        at = np.zeros((count, count), int)
+        at[first, second] = at[second, first] = np.arange(len(first))
+
+        def inverted(matrix: AnyArray) -> AnyArray:
+            return linalg.inverse(matrix + ridge * xp.eye(len(matrix), dtype=matrix.dtype))
+
+        mean = inverted(self.mean)[None]
+        by_slopes = by_pairs = None
+        if self.slopes is not None:
+            size = count * self.slopes.shape[-1]
+            by_slopes = inverted(self.slopes[at].swapaxes(1, 2).reshape(size, size))
+        if self.pairs is not None:
+            row, column = (first[:, None], second[:, None]), (first[None], second[None])
+            straight = self.pairs[at[row[0], column[0]], at[row[1], column[1]]]
+            by_pairs = inverted(straight + self.pairs[at[row[0], column[1]], at[row[1], column[0]]])
+        twice = np.where(first == second, 2, 1).astype(root.dtype)[None]
+
+        def solve(cross: AnyArray, moments: AnyArray) -> tuple[AnyArray, AnyArray]:
+            cross, moments = dot(root.T[None], cross), dot(dot(root.T[None], moments), root[None])
+            if by_slopes is None:
+                cross = dot(mean, cross)
+            else:
+                cross = dot(cross.reshape(len(cross), -1), by_slopes).reshape(cross.shape)
+            if by_pairs is None:
+                moments = dot(dot(mean, moments), mean)
+            else:
+                moments = (dot(moments[:, first, second], by_pairs) * twice)[:, at]
+            return dot(root[None], cross), dot(dot(root[None], moments), root.T[None])
+
+        return solve
+
+
+def training_view(
+    readings: Readings, population: Population, layout: Layout, labels: AnyArray, counts: AnyArray
+) -> Local:
+    """`localise`, with harmless values in the rows that have no count."""
+    values = namespace(readings, counts).where(counts[:, None] > 0, readings.values, 0)
+    local = localise(
+        dataclasses.replace(readings, values=values), population, layout, labels, counts
+    )
+    return local._replace(evidence=without_rows(local.evidence, counts == 0))
+
+
+def first_component(local: Local, evidence: Evidence, design: AnyArray) -> Conditional:
+    slopes, covariance = local.mixture.slopes[0], local.mixture.covariances[0]
+    return condition(dot(slopes, design), covariance[:, :, None], evidence)
+
+
+def freedom_of(readings: Readings, layout: Layout, weights: Weights) -> AnyArray:
+    """(k,): the degrees of freedom of each error variance that has few; infinite for the rest."""
+    xp, count = namespace(readings, weights), len(layout.noisy)
+    if readings.scatter is None:
+        return xp.full(count, np.inf, weights.shares.dtype)
+    freedom = over_rows(readings.scatter[1], weights.shares) * weights.independent
+    freedom = xp.pad(freedom, (0, count - len(freedom)))
+    return xp.where((freedom > 0) & (freedom < FEW_REPEATS), freedom, np.inf)
+
+
+def repeats_of(
+    readings: Readings, population: Population, layout: Layout, labels: Array, counts: Array
+) -> tuple[Array, Array]:
+    """`freedom_of` each column; and its mean error variance over its true one, given the others."""
+    local, weights = training_view(readings, population, layout, labels, counts), Weights.of(counts)
+    sd, shares = local.evidence.sd, weights.shares
+    present = (sd < MISSING).astype(sd.dtype)
+    noise = over_rows(present * sd * sd, shares) / jnp.maximum(over_rows(present, shares), 1e-9)
+    alone = 1 / jnp.maximum(1 - noise, 1e-3)
+    given = jnp.diagonal(linalg.inverse(local.mixture.covariances[0]))
+    return freedom_of(readings, layout, weights), noise * jnp.where(
+        local.form.components > 1, alone, given
+    )
+
+
+def program_for(
+    readings: Readings,
+    population: Population,
+    layout: Layout,
+    labels: AnyArray,
+    exclusive: bool,
+    counts: AnyArray,
+) -> Program | None:
+    """What `respond` needs to know before it is traced; None if the population is one normal."""
+    form = population.form
+    if surely_none(form.flexible):
+        return None
+    at, labels = np.array(layout.noisy, int), labels[: len(population.label_mean)]
+    sample = Sample.of(
+        readings, population.basis, layout, labels, Weights.of(counts), form.informative[at]
+    )
+    mixture = population.mixture.moved(*layout.places(readings.shape[1], counts.dtype))
+    program = plan(sample, mixture, form, exclusive, readings.sharded)[1]
+    return program._replace(certain=is_concrete(form))
+
+
+def respond(
+    readings: Readings,
+    population: Population,
+    layout: Layout,
+    program: Program | None,
+    labels: Array,
+    counts: Array,
+) -> Callable[[Array, Array], Change]:
+    """The linear map to the population's change, from (m,) changes of the counts and from (k,)
+    relative changes of the error variances that have few degrees of freedom.
+    """
+    weights, basis, at = Weights.of(counts), population.basis, np.array(layout.noisy, int)
+    labels, total = labels[: len(population.label_mean)], counts.sum()
+    few = freedom_of(readings, layout, weights) < np.inf
+    place = placement(at, readings.shape[1], counts.dtype)
+
+    def with_variance(shares: Array, growth: Array) -> tuple[Population, Array]:
+        if readings.scatter is None:
+            return population, jnp.zeros_like(growth)
+        values = jnp.where(counts[None] > 0, readings.values.T[np.array(readings.noisy)], 0)
+        pooled = pooled_variance(readings, values, of_columns(basis.scale, readings.noisy), shares)
+        pooled = jnp.pad(pooled, (0, len(at) - len(pooled)))
+        change = jnp.where(
+            few, basis.error_variance[at] * growth, pooled - lax.stop_gradient(pooled)
+        )
+        moved = basis._replace(error_variance=basis.error_variance + matmul(change, place))
+        return dataclasses.replace(population, basis=moved), change
+
+    fitted = training_view(readings, population, layout, labels, counts)
+    size = block_size(
+        fitted.evidence.numbers_per_row * min(len(fitted.design), 8), readings.sharded
+    )
+
+    def one_normal(population: Population, shares: Array) -> tuple[Array, ...]:
+        local, root = (
+            training_view(readings, population, layout, labels, counts),
+            linalg.cholesky(fitted.mixture.covariances[0]),
+        )
+
+        def sums(block: tuple[Evidence, Array], shares: Array) -> tuple[None, tuple[Array, ...]]:
+            result = first_component(local, *block)
+            weighted = result.pull * shares[None]
+            moments = matmul(weighted, result.pull.T) - over_rows(result.inverse, shares)
+            return None, (matmul(weighted, block[1].T), moments)
+
+        def information(block: tuple[Evidence, Array], shares: Array) -> tuple[None, Information]:
+            return None, Information.of(
+                root, first_component(fitted, *block).inverse, block[1], shares
+            )
+
+        cross, moments = map_rows(sums, (local.evidence, local.design), shares, size)[1]
+        whole = map_rows(information, (fitted.evidence, fitted.design), weights.shares, size)[1]
+        steps = whole.inverse(root, 0.1 / weights.total)(cross[None], moments[None])
+        padding = ((0, len(fitted.mixture.gates) - 1), (0, 0), (0, 0))
+        return *(jnp.pad(step, padding) for step in steps), jnp.zeros_like(fitted.mixture.gates)
+
+    def mixture(population: Population, shares: Array) -> tuple[Array, ...]:
+        assert program is not None
+
+        def loss_for(basis: Basis) -> tuple[MixtureLoss, Array | None]:
+            sample = Sample.of(readings, basis, layout, labels, weights, fitted.form.informative)
+            return loss_of(sample, fitted.mixture, fitted.form, program)
+
+        loss, picked = loss_for(basis)
+        params = loss.pack(loss.base)
+        inverse = linalg.inverse(ridged(loss.hessian(params)))
+        moved = dataclasses.replace(
+            loss, rows=loss_for(population.basis)[0].rows, weights=shares * loss.weights.sum()
+        )
+        gradient = moved.value_and_grad(params)[1]
+        step = -matmul(inverse, gradient - lax.stop_gradient(gradient))
+        return from_roots(loss.unpack(params + step), picked)[:3]
+
+    def refit(shares: Array, growth: Array) -> Change:
+        moved, change = with_variance(shares, growth)
+        if program is None or program.certain:
+            slopes, covariances, gates = (mixture if program else one_normal)(moved, shares)
+        else:
+            slopes, covariances, gates = lax.cond(
+                population.form.flexible, mixture, one_normal, moved, shares
+            )
+        return Change(change, slopes, covariances, gates, layout)
+
+    linear = jax.linearize(refit, weights.shares, jnp.zeros(len(at), counts.dtype))[1]
+    return lambda change, growth: linear(change / total, growth)

@@ -1,0 +1,142 @@
+"""Fits a population: one normal first, and more only where tests on the data ask for it."""
+
+import numpy as np
+
+from ulr_jax.measurement.description import FAR, surely_none
+from ulr_jax.measurement.readings import Readings
+from ulr_jax.population.basis import Weights, fit_basis, gather
+from ulr_jax.population.flexible import Fitted, Sample, extend
+from ulr_jax.population.normal import fit_normal
+from ulr_jax.population.population import Form, Mixture, Population
+from ulr_jax.population.row_algebra import dot
+from ulr_jax.population.rows import on_host, to_host
+from ulr_jax.population.screening import screen
+from ulr_jax.population.study import Layout
+from ulr_jax.programs import stage
+from ulr_jax.tracing import AnyArray, namespace
+
+MAX_COMPONENTS = 8
+MAX_LABELS = 8
+MAX_COLUMNS = 256
+"""With more columns than this, the population is one normal."""
+
+
+def fit_population(
+    readings: Readings,
+    counts: AnyArray,
+    labels: AnyArray,
+    exclusive: bool,
+    origin: AnyArray,
+    tol: AnyArray = 0.0,
+) -> Population:
+    """The population behind the rows that have counts. It is differentiable, and uses no key.
+
+    On concrete arrays only the stages that these data need are compiled.
+
+    Args:
+        readings: m rows of d features.
+        counts: (m,).
+        labels: (T, m) in [0, 1].
+        exclusive: Whether they are classes, of which a row has one.
+        origin: (d,): what to add to the scaled features for zero to be the caller's zero.
+        tol: That of `fit`; 0 goes to the limit of the precision.
+    """
+    inputs = (readings, counts, labels[: len(labels) * (len(labels) <= MAX_LABELS)], origin, tol)
+    with on_host(*inputs) as now:
+        if now:
+            return _fit(*to_host(inputs), exclusive)
+    return _fit_staged(*inputs, exclusive=exclusive)
+
+
+@stage(static=("exclusive",), heavy=True)
+def _fit_staged(
+    readings: Readings,
+    counts: AnyArray,
+    labels: AnyArray,
+    origin: AnyArray,
+    tol: AnyArray,
+    exclusive: bool,
+) -> Population:
+    return _fit(readings, counts, labels, origin, tol, exclusive)
+
+
+def _fit(
+    readings: Readings,
+    counts: AnyArray,
+    labels: AnyArray,
+    origin: AnyArray,
+    tol: AnyArray,
+    exclusive: bool,
+) -> Population:
+    xp, columns, dtype = namespace(counts), readings.shape[1], counts.dtype
+    weights, tol = Weights.of(counts), xp.asarray(tol, dtype)
+    basis, has_signal, computed = fit_basis(readings, weights, origin)
+    layout = Layout.of(readings, basis.modelled)
+    at, one = np.array(layout.noisy, int), xp.ones((), np.int32)
+    live = basis.modelled[at]
+    form, room = Form(one, xp.zeros((), bool), xp.zeros_like(live)), MAX_COMPONENTS
+    room = room if layout.noisy and columns <= MAX_COLUMNS else 1
+    sample = Sample.of(readings, basis, layout, labels, weights, form.informative)
+
+    determined = xp.ones((), bool)
+    if not layout.noisy:
+        nothing = xp.zeros((0, len(sample.rows.design)), dtype), xp.zeros((0, 0), dtype)
+        fitted = Fitted(Mixture.of_normal(*nothing, room, len(labels)), form, determined)
+    else:
+        normal = fit_normal(
+            sample.rows, weights, live, sample.prior_variance, tol, readings.sharded
+        )
+        fitted = Fitted(Mixture.of_normal(*normal[:2], room, len(labels)), form, normal.converged)
+        determined = _is_determined(
+            normal.reliability, live.sum().astype(dtype), weights.independent
+        )
+    if room > 1:
+        findings = screen(sample.rows, weights, normal, live, computed)
+        if sample.rows.evidence.sd.shape[-1] > 1 and not surely_none(findings.informative):
+            narrow, layout = layout, layout.with_bars(findings.informative)
+            sample = Sample.of(readings, basis, layout, labels, weights, findings.informative)
+            widen = dot(layout.places(columns, dtype)[1], narrow.places(columns, dtype)[1].T)
+            fitted = fitted._replace(
+                mixture=fitted.mixture.moved(np.eye(len(at), dtype=dtype), widen)
+            )
+        fitted = extend(sample, fitted, findings, tol, exclusive, readings.sharded)
+
+    to_noisy, to_design = layout.places(columns, dtype)
+    kept = xp.where(live[:, None], to_noisy, 0).T
+    return Population(
+        basis,
+        fitted.mixture.moved(kept, to_design.T),
+        fitted.form._replace(informative=dot(kept, fitted.form.informative.astype(dtype)) > 0),
+        sample.label_mean,
+        dot((~_is_identified(readings, counts > 0, has_signal, live)).astype(dtype), to_noisy) == 0,
+        determined,
+        fitted.converged,
+        readings.noisy,
+        readings.replicated,
+    )
+
+
+def _is_determined(reliability: AnyArray, columns: AnyArray, rows: AnyArray) -> AnyArray:
+    """Sampling spreads a covariance's eigenvalues by about √(k / m) (Marchenko and Pastur, 1967).
+
+    Where that reaches down through the signal, whole directions look like pure error by chance.
+    """
+    return (columns < 10) | (reliability > namespace(columns).sqrt(columns / rows))
+
+
+def _is_identified(
+    readings: Readings, counted: AnyArray, has_signal: AnyArray, live: AnyArray
+) -> AnyArray:
+    xp, counted = namespace(readings, counted), counted[None]
+    identified = has_signal
+    if readings.ends is not None:
+        # If one point lies in all the intervals, the column may as well be constant.
+        evidence = gather(readings, readings.noisy)
+        bounded, (low, high) = evidence.bounded & counted, readings.ends
+        apart = xp.where(bounded, low, -FAR).max(axis=1) > xp.where(bounded, high, FAR).min(axis=1)
+        measured = (counted & ~bounded & (readings.sd < FAR)).any(axis=1)
+        identified = xp.where(bounded.any(axis=1), apart | measured, identified)
+    if readings.scatter is not None:
+        repeated = (counted & (readings.scatter[1] > 0)).any(axis=1)
+        identified &= repeated | ~np.isin(readings.noisy, readings.replicated)
+    return identified
