@@ -14,7 +14,7 @@ from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.likelihood.logistic import Logistic
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.uncertainty.fixed_point import fixed_point
+from ulr_jax.population.fixed_point import fixed_point
 
 X, Y = simulate(rows=60, columns=4)
 pytestmark = pytest.mark.usefixtures("x64")

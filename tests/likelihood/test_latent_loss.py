@@ -10,9 +10,10 @@ from scipy.special import expit, log_expit, logsumexp, softmax
 
 from ulr_jax.likelihood import latent_logit, latent_loss
 from ulr_jax.likelihood.latent import Latent
-from ulr_jax.likelihood.latent_softmax import LatentSoftmax, square_root
+from ulr_jax.likelihood.latent_softmax import LatentSoftmax, Roots
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.uncertainty.cells import Block
+from ulr_jax.measurement.posterior import Posterior
+from ulr_jax.measurement.readings import Columns
 
 loss = jax.jit(latent_loss)
 
@@ -52,22 +53,42 @@ def test_derivatives_at_zero_variance_and_at_extremes():
 
 
 def datafit(kind, targets):
-    """Twelve rows with a covariance for two of three columns, and a shared variance for one."""
-    rng = np.random.default_rng(0)
-    means, roots = rng.normal(size=(12, 3)), 0.5 * rng.normal(size=(12, 2, 2))
-    spreads = (Block((roots @ roots.mT).T, (2, 0)), Block(np.array([[0.3]]), (1,)))
-    noise = np.zeros((20_000, 12, 3))
-    noise[..., [2, 0]] = np.einsum("mij,smj->smi", roots, rng.normal(size=(20_000, 12, 2)))
-    noise[..., 1] = 0.3**0.5 * rng.normal(size=(20_000, 12))
-    roots = [tuple(map(square_root, spreads))] if kind is LatentSoftmax else []
-    fit = kind(DenseMatrix(means), targets, rng.dirichlet(np.ones(12)), None, spreads, None, *roots)
-    return fit, means + np.concatenate([noise, -noise])
+    """Twelve rows with a mixture in two of three columns, and a shared variance for the third."""
+    rng, draws = np.random.default_rng(0), 20_000
+    means, roots = rng.normal(size=(12, 3)), 0.5 * rng.normal(size=(2, 12, 2, 2))
+    offsets = np.array([1, -1 / 3])[:, None, None] * rng.normal(size=(12, 2))
+    covariance = np.moveaxis(roots @ roots.mT, 1, -1)[:, [0, 1, 1], [0, 0, 1]]
+    posterior = Posterior(
+        means,
+        np.eye(3)[[2, 0]],
+        covariance,
+        np.log([[0.25], [0.75]]) + np.zeros(12),
+        offsets.mT,
+        (Columns(np.array([[0.3]]), np.array([1])),),
+    )
+    component = np.arange(2 * draws) % 4 > 0
+    normals = np.concatenate([half := rng.normal(size=(draws, 12, 3)), -half])
+    truths = means + normals * [0, 0.3**0.5, 0]
+    for own, rows in enumerate([~component, component]):
+        scatter = np.einsum("mij,smj->smi", roots[own], normals[rows][..., [0, 2]])
+        truths[rows] += (offsets[own] + scatter) @ posterior.placement
+    fields = (DenseMatrix(means), targets, rng.dirichlet(np.ones(12)), None, posterior)
+    return kind(*fields, *([Roots.of(posterior)] if kind is LatentSoftmax else [])), truths
 
 
-def test_the_closed_form_hessian_matches_autodiff():
-    fit, _ = datafit(Latent, np.linspace(0, 1, 12))
-    both = jax.jit(lambda fit, params: (fit.hessian(params), jax.hessian(fit.value)(params)))
-    np.testing.assert_allclose(*both(fit, jnp.array([1, -2, 0.5, 0.3])), atol=1e-5)
+def test_the_binary_logits_and_information_of_a_mixture():
+    fit, truths = datafit(Latent, np.zeros(12))
+    params = jnp.array([1, -2, 0.5, 0.3])
+
+    @jax.jit
+    def compute(fit):
+        # Where each label is its own probability, the Hessian is Fisher's information.
+        expected = dataclasses.replace(fit, targets=jax.nn.sigmoid(fit.logits(params)))
+        return expected.targets, fit.hessian(params), jax.hessian(expected.value)(params)
+
+    probabilities, *hessians = compute(fit)
+    np.testing.assert_allclose(probabilities, expit(truths @ params[:3] + 0.3).mean(0), atol=0.003)
+    np.testing.assert_allclose(*hessians, atol=1e-5)
 
 
 @pytest.mark.parametrize(("classes", "tolerance"), [(2, 0.003), (4, 0.03)])
@@ -77,6 +98,8 @@ def test_softmax_probabilities_are_close_to_monte_carlo(classes, tolerance):
     expected = softmax(truths @ params[:, :3].T + params[:, 3], axis=-1).mean(axis=0)
     logits = jax.jit(LatentSoftmax.logits)
     np.testing.assert_allclose(softmax(logits(fit, params).T, axis=1), expected, atol=tolerance)
-    drawn = Block((truths - fit.features.values).transpose(0, 2, 1), (0, 1, 2))
-    fit = dataclasses.replace(fit, spreads=(), roots=(), deviations=drawn)
+    means = fit.features.values
+    draws = Columns((truths - means).transpose(0, 2, 1), np.arange(3))
+    drawn = Posterior(means, np.zeros((0, 3)), np.zeros((1, 0, 1)), deviations=draws)
+    fit = dataclasses.replace(fit, posterior=drawn, roots=Roots.of(drawn))
     np.testing.assert_allclose(softmax(logits(fit, params).T, axis=1), expected, atol=1e-4)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ulr_jax.fitting import correction, engine
+from ulr_jax.fitting import engine
 from ulr_jax.fitting.features import correct, has_errors
 from ulr_jax.fitting.model import Estimates, Model, estimates, params_in
 from ulr_jax.fitting.padding import cut, lengthen, pad_task
@@ -76,7 +76,7 @@ def without_padding(found: Estimates, task: Task) -> Estimates:
     if found.coef.shape[-1] == columns:
         return found
     if population is not None:
-        population = correction.trim(population, columns)
+        population = jax.device_get(population).resized(columns)
     return found._replace(coef=cut(found.coef, columns), population=population)
 
 

@@ -8,7 +8,7 @@ from ulr_jax.inference.distributions import module_for
 from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.measurement import Interval
 from ulr_jax.measurement.container import Uncertain
-from ulr_jax.measurement.readings import centres, side_by_side
+from ulr_jax.measurement.joined import parts_of, side_by_side
 from ulr_jax.tracing import AnyArray
 
 
@@ -25,7 +25,7 @@ def readings_of(X: Any) -> AnyArray | None:
     if isinstance(X, SparseMatrix):
         return None
     if isinstance(X, Uncertain):
-        X = side_by_side(X, lambda part, _: centres(part))
+        X = side_by_side(X, [part.plain_values() for part in parts_of(X)[0]])
     return module_for(X).asarray(X)
 
 
@@ -43,6 +43,6 @@ def census(X: Any, readings: AnyArray | None, observations: AnyArray) -> Census:
     def is_range(part: Uncertain) -> AnyArray:
         return part.low < part.high if isinstance(part, Interval) else np.zeros(part.shape, bool)
 
-    ranges = (side_by_side(X, lambda part, _: is_range(part)) > 0) & ~absent
+    ranges = (side_by_side(X, list(map(is_range, parts_of(X)[0]))) > 0) & ~absent
     totals = (xp.where(cells.T, observations[None], 0).sum(axis=1) for cells in (absent, ranges))
     return Census(binary, *totals)
