@@ -10,7 +10,7 @@ import pytest
 import ulr_jax as ulr
 from ulr_jax.fitting import plain_features, scale_features
 from ulr_jax.fitting.diagnosis import explain_features
-from ulr_jax.uncertainty.cells import is_usable
+from ulr_jax.measurement.values import is_usable
 
 VALUES = np.arange(8.0).reshape(4, 2)
 STACK = VALUES[..., None] + [-1, 0, 1]

@@ -98,7 +98,14 @@ def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str
             f"no row has two readings of {label(column)}, so its error variance is unknown:"
             " join it as a plain array if it is exact, or as Gaussian(value, sd)"
         )
-    identified = np.asarray(correct(pad_task(task))[0].features.identified)[: task.shape[1]]
+    corrected = correct(pad_task(task))[0].features
+    identified = np.asarray(corrected.identified)[: task.shape[1]]
+    if identified.all() and not corrected.determined:
+        return [
+            f"With {len(task.features.noisy)} noisy columns and so few rows, some combinations of"
+            " the columns cannot be told from pure error: add l2, chosen by cross_validate, or use"
+            " fewer columns or more rows."
+        ]
     columns = ", ".join(map(label, np.flatnonzero(~identified).tolist()))
     return [f"The coefficient is held at 0 for {columns}: check the errors' units."] * bool(columns)
 

@@ -33,8 +33,12 @@ _CLASSES = {
     "Spec": "ulr_jax.fitting.spec",
     "Identity": "ulr_jax.terms.protocol",
     "Scaling": "ulr_jax.matrices.scaling",
-    "Population": "ulr_jax.uncertainty.posterior",
-    "Transform": "ulr_jax.uncertainty.skew",
+    **dict.fromkeys(
+        ("Population", "Basis", "Mixture", "Outcome", "Form"),
+        "ulr_jax.population.population",
+    ),
+    "Scale": "ulr_jax.population.scale",
+    "ShiftedLognormal": "ulr_jax.population.shifted_lognormal",
 }
 
 

@@ -2,18 +2,21 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting import Model, Task, lengthen, logit_between, pad_task, params_in, row_counts
-from ulr_jax.inference.checks import SUSPECTS, Surface
+from ulr_jax.fitting import Model, Task, correct, logit_between, params_in, row_counts
+from ulr_jax.inference.checks import Surface
 from ulr_jax.inference.covariance import Errors, Fitted, errors_of
 from ulr_jax.inference.distributions import critical_value, module_for, normal_p_value
 from ulr_jax.inference.terms import Flag
+from ulr_jax.inference.two_stage import Repeats, through_population
 from ulr_jax.inference.units import Design, Units
 from ulr_jax.matrices.scaling import Scaling
-from ulr_jax.programs import eager, stage
+from ulr_jax.population import Change
+from ulr_jax.programs import stage
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
 
@@ -33,83 +36,109 @@ class Estimate(NamedTuple):
 class Changes(NamedTuple):
     """Changes of a model along a leading axis, whose squares add up to its covariance.
 
-    `population` holds the changes of its floating leaves that go with the last few, or is None.
+    `population` holds the changes of the population that go with the last few, or is None.
     """
 
     coef: Array
     centred_intercept: Array
-    population: list[Array] | None
+    population: Change | None
 
 
 class Measured(NamedTuple):
-    """All that a summary takes from the rows. The first five fields are as in `Errors`."""
+    """All that a summary takes from the rows. The first six fields are as in `Errors`."""
 
     values: AnyArray
     covariance: AnyArray
     flags: AnyArray
     penalised: AnyArray
     surface: Surface
+    by_variance: AnyArray | None
     params: AnyArray
     status: AnyArray
     units: AnyArray
     changes: Changes
+    repeats: Repeats | None = None
 
 
 def measure(
     task: Task, model: Model, design: Design, robust: bool, reference: int | None
 ) -> Measured:
     """The one pass over the rows that every summary makes."""
-    if eager(model, design) and task.shape[0] >= SUSPECTS:
-        task = pad_task(task, columns=False)
-        groups, strata = (lengthen(ids, task.shape[0]) for ids in design[:2])
-        design = Design(groups, strata, design.sampled)
     status = np.int32(0) + model.status
-    fitted = (model.coef, model.centred_intercept, model.scaling, status, model.objective)
     separated = not is_concrete(status) or bool(np.any(np.asarray(status) == Status.SEPARATED))
+    # The same rows in another order or form have another scaling.
+    params = _params_in(task.scaling, model.coef, model.centred_intercept, model.scaling)
+    corrected = correct(task, population=model.population)[0]
+
+    def for_units(groups: AnyArray | None, strata: AnyArray | None, robust: bool) -> Measured:
+        units, through = Units(row_counts(task), groups, strata), None
+        if model.population is not None:
+            through = through_population(task, corrected, model.population, params, units)
+        fitted = Fitted(params, status, model.objective, through and through.indirect)
+        measured, inflation = _measure(
+            corrected, fitted, model.scaling, units, robust, reference, separated
+        )
+        if through is None:
+            return measured
+        xp = module_for(inflation, through)
+        factor = xp.sqrt(xp.asarray(inflation).ravel()[0])
+        population = jax.tree.map(lambda leaf: factor * xp.asarray(leaf), through.changes)
+        return measured._replace(
+            changes=measured.changes._replace(population=population), repeats=through.repeats
+        )
 
     def as_counts() -> Measured:
-        return _measure(task, fitted, design.groups, None, robust, reference, separated)
+        return for_units(design.groups, None, robust)
 
     def as_survey() -> Measured:
-        return _measure(task, fitted, *design.as_survey(task.shape[0]), True, reference, separated)
+        return for_units(*design.as_survey(task.shape[0]), True)
 
     if is_concrete(design.sampled):
         return as_survey() if design.sampled else as_counts()
     return lax.cond(design.sampled, as_survey, as_counts)
 
 
+_params_in = stage(params_in)
+
+
 @stage(static=("robust", "reference", "separated"))
 def _measure(
     task: Task,
-    fitted: tuple[Array, Array, Scaling, AnyArray, Array | None],
-    groups: Array | None,
-    strata: Array | None,
+    fitted: Fitted,
+    own: Scaling,
+    units: Units,
     robust: bool,
     reference: int | None,
     separated: bool,
-) -> Measured:
-    coef, centred_intercept, own, status, objective = fitted
-    # The same rows in another order or form have another scaling.
-    params = params_in(task.scaling, coef, centred_intercept, own)
-    units = Units(jnp.asarray(row_counts(task)), groups, strata)
-    solution = Fitted(params, status if separated else None, objective)
-    errors = errors_of(task, solution, units, robust, reference)
-    status = jnp.where((status == Status.CONVERGED) & ~errors.matches, Status.INVALID_INPUT, status)
+) -> tuple[Measured, Array]:
+    status = fitted.status
+    errors = errors_of(
+        task, fitted if separated else fitted._replace(status=None), units, robust, reference
+    )
+    status = jnp.where(
+        (status == int(Status.CONVERGED)) & ~errors.matches, int(Status.INVALID_INPUT), status
+    )
     changes = _changes(task, errors, own, status)
-    parts = (errors.values, errors.covariance, errors.flags, errors.penalised, errors.surface)
-    return Measured(*parts, params, status, units.number(), changes)
+    parts = (
+        errors.values,
+        errors.covariance,
+        errors.flags,
+        errors.penalised,
+        errors.surface,
+        errors.by_variance,
+    )
+    return Measured(*parts, fitted.params, status, units.number(), changes), errors.inflation
 
 
 def _changes(task: Task, errors: Errors, own: Scaling, status: Array) -> Changes:
-    directions, population = errors.directions, errors.population
+    directions = errors.directions
     if task.spec.likelihood.separate:
         directions = jnp.moveaxis(directions, 0, 1)
-        population = population and [leaf[0] for leaf in population]
-    sound = jnp.broadcast_to((status == Status.CONVERGED)[..., None], directions.shape)
+    sound = jnp.broadcast_to((status == int(Status.CONVERGED))[..., None], directions.shape)
     directions = jnp.where(sound, directions, jnp.nan)
     slopes = directions[..., :-1] * jnp.broadcast_to(task.scaling.scale, directions[..., :-1].shape)
     levels = directions[..., -1] - logit_between(own, task.scaling, slopes)
-    return Changes(slopes, levels, population)
+    return Changes(slopes, levels, None)
 
 
 def wald(measured: Measured, level: AnyArray) -> Estimate:

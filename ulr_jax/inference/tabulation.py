@@ -21,6 +21,7 @@ from ulr_jax.inference.cells import Census
 from ulr_jax.inference.checks import Surface
 from ulr_jax.inference.distributions import module_for
 from ulr_jax.inference.estimates import Estimate, Measured, in_own_units, measure, wald
+from ulr_jax.inference.few_repeats import widened
 from ulr_jax.inference.hypotheses import Tests, places_of, term_tests
 from ulr_jax.inference.profiles import profile, shape_of_likelihood
 from ulr_jax.inference.table import Summary
@@ -62,7 +63,8 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
             )
         status = measured.status if status.ndim else Status(int(status))
     with np.errstate(all="ignore"):
-        rows, tests, bent = _rows_and_tests(task, measured, request)
+        rows, tests, bent = _rows_and_tests(task, model, measured, request)
+        rows = widened(rows, measured, request.level)
         rows, covariance, root = in_own_units(rows, measured, task.scaling.scale)
 
     xp, surface, spec = module_for(measured), measured.surface, model.spec
@@ -117,7 +119,7 @@ def _same(first: Scaling, second: Scaling) -> bool:
 
 
 def _rows_and_tests(
-    task: Task, measured: Measured, request: Request
+    task: Task, model: Model, measured: Measured, request: Request
 ) -> tuple[Estimate, Tests, AnyArray]:
     """In the scaling's scale; and which rows have a likelihood far from quadratic."""
     rows, spec = wald(measured, request.level), task.spec
@@ -134,4 +136,5 @@ def _rows_and_tests(
     wanted = resolved if spec.firth or request.intervals == "profile" else bent
     if is_concrete(wanted) and not wanted.any():
         return rows, tests, bent
-    return *profile(correct(task)[0], measured, rows, tests, members, wanted, request.level), bent
+    corrected = correct(task, population=model.population)[0]
+    return *profile(corrected, measured, rows, tests, members, wanted, request.level), bent

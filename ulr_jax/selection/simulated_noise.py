@@ -81,7 +81,7 @@ def with_error_bars(
     noisy = perturb(task, average, jnp.asarray(factor), w, multipliers)
     noisy = noisy.with_spec(method=method).with_tactics(solver=for_any_loss(task.tactics))
     return dataclasses.replace(
-        noisy, features=correction.with_error_bars(noisy.features.values, sd)
+        noisy, features=correction.Readings.with_error_bars(noisy.features.values, sd)
     )
 
 

@@ -26,7 +26,7 @@ from ulr_jax.fitting import (
     shaped,
 )
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.measurement.kinds import Gaussian
+from ulr_jax.measurement import Gaussian
 from ulr_jax.measurement.point_estimates import POINT_METHODS
 from ulr_jax.programs import stage
 from ulr_jax.selection import fold_fits
@@ -175,7 +175,7 @@ def _features(
     values = task.features.values / scale + centre_low + centre
     if not design.corrections:
         return values, None
-    return values, jnp.broadcast_to(correction.error_bars(task.features).T / scale, values.shape)
+    return values, jnp.broadcast_to(task.features.sd.T / scale, values.shape)
 
 
 def _design(methods: Sequence[str], samples: int, details: bool) -> _Design:
