@@ -16,6 +16,7 @@ from ulr_jax.inference import (
     predict_interval,
     risk_curve,
     summary,
+    vary_errors,
 )
 from ulr_jax.likelihood import latent_logit, latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
@@ -85,4 +86,5 @@ __all__ = [
     "sweep",
     "sweep_features",
     "use_compilation_cache",
+    "vary_errors",
 ]

@@ -7,6 +7,7 @@ from ulr_jax.inference.prediction import predict_interval
 from ulr_jax.inference.summarise import summary
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import Flag
+from ulr_jax.inference.varied_errors import vary_errors
 
 __all__ = [
     "Bootstrap",
@@ -18,4 +19,5 @@ __all__ = [
     "predict_interval",
     "risk_curve",
     "summary",
+    "vary_errors",
 ]

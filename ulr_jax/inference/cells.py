@@ -29,6 +29,15 @@ def readings_of(X: Any) -> AnyArray | None:
     return module_for(X).asarray(X)
 
 
+def ranges_of(X: Uncertain) -> AnyArray:
+    """(m, d): the cells that are given by two different ends."""
+
+    def own(part: Uncertain) -> AnyArray:
+        return part.low < part.high if isinstance(part, Interval) else np.zeros(part.shape, bool)
+
+    return side_by_side(X, [own(part) for part in parts_of(X)[0]])
+
+
 def census(X: Any, readings: AnyArray | None, observations: AnyArray) -> Census:
     """For the `readings_of` X, in rows that each stand for this many `observations`."""
     none = np.zeros(X.shape[1], observations.dtype)
@@ -40,9 +49,6 @@ def census(X: Any, readings: AnyArray | None, observations: AnyArray) -> Census:
     if not isinstance(X, Uncertain):
         return Census(binary, none, none)
 
-    def is_range(part: Uncertain) -> AnyArray:
-        return part.low < part.high if isinstance(part, Interval) else np.zeros(part.shape, bool)
-
-    ranges = (side_by_side(X, list(map(is_range, parts_of(X)[0]))) > 0) & ~absent
+    ranges = ranges_of(X) & ~absent
     totals = (xp.where(cells.T, observations[None], 0).sum(axis=1) for cells in (absent, ranges))
     return Census(binary, *totals)

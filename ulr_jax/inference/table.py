@@ -21,6 +21,7 @@ from ulr_jax.inference.distributions import exp, module_for
 from ulr_jax.inference.estimates import Changes, Estimate
 from ulr_jax.inference.hypotheses import Contrasts, Tests, contrasts
 from ulr_jax.inference.influential import Influence
+from ulr_jax.inference.measurement import Measurement, Sample, describe_measurement
 from ulr_jax.inference.notes import figures_of, notes_on
 from ulr_jax.inference.terms import Flag, Term, class_axis, with_intercept
 from ulr_jax.tracing import AnyArray, as_array, is_concrete, pytree, static
@@ -56,6 +57,7 @@ class Summary(Tabular):
         bent: For each coefficient, whether its likelihood is far from quadratic.
         likelihood_root: R, such that R Rᵀ is the covariance that the likelihood alone would give.
         changes: What `predict_interval` and `marginal_effects` need.
+        sample: For a corrected fit, its features and weights, which `measurement` needs.
         level: The intervals' coverage.
         model: The model.
         plain: The summary of the fit that takes uncertain features as exact; or None.
@@ -90,6 +92,7 @@ class Summary(Tabular):
     bent: AnyArray
     likelihood_root: AnyArray
     changes: Changes
+    sample: Sample | None
     level: AnyArray
     model: Model
     plain: "Summary | None"
@@ -138,6 +141,20 @@ class Summary(Tabular):
         """What a reader must know, a sentence or two each."""
         self._require_single()
         return list(notes_on(self))
+
+    @property
+    def measurement(self) -> Measurement | None:
+        """Each feature's error sd, reliability and fitted population; None for an uncorrected fit."""
+        return self.sample and describe_measurement(self.model, self.training_sample())
+
+    def training_sample(self) -> Sample:
+        """`sample`, of one concrete summary of a corrected fit."""
+        self._require_single()
+        if self.sample is None:
+            raise ValueError(
+                "this fit has no population: fit uncertain features, by the default method"
+            )
+        return self.sample
 
     def contrast(self, weights: Any) -> Contrasts:
         """Weighted sums of the coefficients, for each class, with a joint test that all are zero.

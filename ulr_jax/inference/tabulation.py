@@ -23,6 +23,7 @@ from ulr_jax.inference.distributions import module_for
 from ulr_jax.inference.estimates import Estimate, Measured, in_own_units, measure, wald
 from ulr_jax.inference.few_repeats import widened
 from ulr_jax.inference.hypotheses import Tests, places_of, term_tests
+from ulr_jax.inference.measurement import Sample
 from ulr_jax.inference.profiles import profile, shape_of_likelihood
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import Term
@@ -92,6 +93,7 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
         bent=bent[..., :-1],
         likelihood_root=root,
         changes=measured.changes,
+        sample=None if model.population is None else Sample(X, row_counts(prepared.task)),
         level=request.level,
         model=model,
         plain=None,

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib import ticker
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
@@ -15,7 +14,6 @@ from ulr_jax.inference.terms import steps_of
 from ulr_jax.plot import style
 
 MAX_ODDS_RATIOS = 200
-_LARGEST_LOG_ODDS = np.log(1e4)
 
 
 def odds_ratios(
@@ -60,10 +58,10 @@ def odds_ratios(
     for place, (text, colour) in zip(places, texts, strict=True):
         beside = ax.get_yaxis_transform()
         ax.text(1.02, place, text, color=colour, fontsize="small", va="center", transform=beside)
-    labels = [names[at] + (f" (per {steps[at]:.3g})" if steps[at] != 1 else "") for at in shown]
+    labels = [style.with_step(names[at], steps[at]) for at in shown]
     ax.set_yticks(range(len(shown)), map(style.literal, labels))
     ax.set_ylim(len(shown) - 0.5, -0.5)
-    _ratio_ticks(ax)
+    style.ratio_ticks(ax.xaxis)
     ax.set_xlabel(f"Odds ratio ({100 * summary.level:g}% interval)")
     if len(fits) > 1:
         above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 2}
@@ -74,21 +72,13 @@ def odds_ratios(
 def _intervals(ax: Axes, rows: np.ndarray, logs: np.ndarray, colour: str, marker: str) -> Any:
     """Ratios past 10,000 would squash the rest, so they end in an arrow there."""
     logs = np.where(np.isnan(logs).any(axis=0), np.nan, logs)
-    middle, low, high = np.exp(logs.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+    middle, low, high = np.exp(logs.clip(-style.LARGEST_LOG_ODDS, style.LARGEST_LOG_ODDS))
     ax.hlines(rows, low, high, color=colour, linewidth=1.4)
     for sign, end, arrow in ((-1, logs[1], "<"), (1, logs[2], ">")):
-        cut = rows[sign * end > _LARGEST_LOG_ODDS]
-        ax.plot(np.full(len(cut), np.exp(sign * _LARGEST_LOG_ODDS)), cut, arrow, color=colour)
-    inside = np.where(abs(logs[0]) <= _LARGEST_LOG_ODDS, middle, np.nan)
+        cut = rows[sign * end > style.LARGEST_LOG_ODDS]
+        ax.plot(np.full(len(cut), np.exp(sign * style.LARGEST_LOG_ODDS)), cut, arrow, color=colour)
+    inside = np.where(abs(logs[0]) <= style.LARGEST_LOG_ODDS, middle, np.nan)
     return ax.plot(inside, rows, marker, color=colour, markersize=5)[0]
-
-
-def _ratio_ticks(ax: Axes) -> None:
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    spread = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(6) if decades < 0.8 else spread)
-    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def calibration(

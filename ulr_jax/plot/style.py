@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 GREY = "0.45"
+LARGEST_LOG_ODDS = np.log(1e4)
 MARKERS = "osD^vPX*"
 METRIC_NAMES = {"accuracy": "Accuracy", "log_loss": "Log loss", "auc": "AUC"}
 
@@ -40,6 +43,19 @@ def legend(owner: Any, handles: Sequence[Any], labels: Sequence[Any], **options:
 
 def legend_beside(ax: Axes, handles: Sequence[Any], labels: Sequence[Any]) -> None:
     legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+def with_step(name: str, step: float) -> str:
+    return name if step == 1 else f"{name} (per {step:.3g})"
+
+
+def ratio_ticks(axis: Axis) -> None:
+    """Plain numbers on a logarithmic axis."""
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    spread = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+    axis.set_major_locator(ticker.MaxNLocator(6) if decades < 0.8 else spread)
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(ticker.NullLocator())
 
 
 def of_target(values: Any, target: int | None, stacked: bool) -> np.ndarray:
