@@ -144,7 +144,7 @@ class Summary(Tabular):
 
     @property
     def measurement(self) -> Measurement | None:
-        """Each feature's error sd, reliability and fitted population; None for an uncorrected fit."""
+        """Each feature's error sd, reliability and fitted population; None if not corrected."""
         return self.sample and describe_measurement(self.model, self.training_sample())
 
     def training_sample(self) -> Sample:

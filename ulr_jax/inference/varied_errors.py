@@ -21,6 +21,7 @@ from ulr_jax.inference.distributions import exp, module_for
 from ulr_jax.inference.measurement import error_variances
 from ulr_jax.inference.summarise import summary
 from ulr_jax.inference.table import Summary
+from ulr_jax.inference.terms import class_axis
 from ulr_jax.measurement import Draws, Gaussian, Interval, Replicates
 from ulr_jax.measurement.container import Uncertain
 from ulr_jax.measurement.description import floats
@@ -86,7 +87,7 @@ class VariedErrors(Tabular):
         columns["p_value"] = self._stacked("p_value")
         # Each feature's rows come together.
         *classes, features, factors = np.indices((*first.coef.shape, len(self.tables)))
-        labels = {"class": part.ravel() for part in classes}
+        labels = {class_axis(first.model): classes[0].ravel()} if classes else {}
         labels["feature"] = np.array(first.names, object)[features.ravel()]
         labels["factor"] = np.asarray(self.factors, float)[factors.ravel()]
         flat = {name: np.moveaxis(part, 0, -1).ravel() for name, part in columns.items()}

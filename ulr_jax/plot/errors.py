@@ -31,13 +31,12 @@ def population(summary: Summary, feature: str, ax: Axes | None = None) -> Axes:
     readings, weights = np.asarray(readings_of(sample.X))[:, column], np.asarray(sample.weights)
     present, ranged = ~np.isnan(readings) & (weights > 0), ranges_of(sample.X)[:, column]
     shares, read = weights / weights[present].sum(dtype=float), present & ~ranged
-    ends = np.quantile(implied, [0.002, 0.998])
-    if read.any():
-        ends = np.r_[ends, np.quantile(readings[read], [0.002, 0.998])]
-    span = (ends.min(), ends.max())
+    fitted = np.quantile(implied, [0.002, 0.998])
+    seen = np.quantile(readings[read], [0.002, 0.998]) if read.any() else fitted
+    span = (min(fitted[0], seen[0]), max(fitted[1], seen[1]))
 
-    ax = style.axes_or_new(ax)
-    edges = np.linspace(*span, int(np.clip(np.sqrt(read.sum()), 10, 60)) + 1)
+    ax = style.axes_or_new(ax, 7.2)
+    edges = np.histogram_bin_edges([], int(np.clip(np.sqrt(read.sum()), 10, 60)), tuple(seen))
     heights = np.histogram(readings[read], edges, weights=shares[read])[0] / np.diff(edges)
     handles: list[object] = [ax.stairs(heights, edges, fill=True, color="0.82")]
     for draws, colour, line in ((implied, "C0", "-"), (truth, "C1", "--")):
@@ -45,8 +44,8 @@ def population(summary: Summary, feature: str, ax: Axes | None = None) -> Axes:
         density = counts / len(draws) / np.diff(edges)
         handles += ax.plot((edges[:-1] + edges[1:]) / 2, density, line, color=colour)
     hidden = shares[present & ranged].sum()
-    shown = f"readings ({hidden:.0%} more are only ranges)" if hidden else "readings"
-    style.legend(ax, handles, [shown, "readings, as fitted", "true values, as fitted"])
+    shown = f"readings, less the {hidden:.0%}\nthat are only ranges" if hidden else "readings"
+    style.legend_beside(ax, handles, [shown, "readings, as fitted", "true values, as fitted"])
     ax.set(xlabel=style.literal(feature), ylabel="Density")
     return ax
 
