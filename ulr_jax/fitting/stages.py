@@ -64,7 +64,7 @@ def solve_task(task: Task, guess: _Guess | None = None) -> Estimates:
     chex.assert_shape([task.l1, task.l2], ())
     start = None if guess is None else _start_from(guess, task)
     if start is None and pilot_rows(task) is not None and shares_starts(task):
-        start = pilot(task, task.l1, task.l2, borrowed=False)
+        start = pilot(task, task.l1, task.l2)
     solution = engine.solve(task, training_set(task), task.l1, task.l2, start)
     chex.assert_shape(solution.params, (*task.targets.shape[:-1], task.shape[1] + 1))
     return estimates(task.scaling, solution)

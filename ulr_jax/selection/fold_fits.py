@@ -82,6 +82,8 @@ def fit_folds(
         axes (penalties, m) or (penalties, m, K); and each fold's start for a similar task.
     """
     counts, together = row_counts(task), not has_errors(task)
+    # An intercept can round away the differences between small logits, so it is added last.
+    intercept_last = together and not task.spec.likelihood.exclusive
 
     def fit_fold(fold: Array, start: Start | None) -> tuple[Any, Start | None]:
         held = ids == fold
@@ -90,10 +92,14 @@ def fit_folds(
         training = training_set(own, own_counts)
 
         def keep(solution: Solution) -> tuple[dict[str, Array], Array]:
-            logits = fitted_logits(own, training, solution.params)
+            params = solution.params
+            if intercept_last:
+                params = jnp.concatenate([params[..., :-1], jnp.zeros_like(params[..., -1:])], -1)
+            logits = fitted_logits(own, training, params)
             # Each row is held out once, so the folds' predictions fit in one array.
             logits = jnp.where(jnp.broadcast_to(held, logits.shape), logits, 0)
             kept = _record(estimates(task.scaling, solution), keep_coef)
+            kept["centred_intercept"] = solution.params[..., -1]
             return kept, lax.psum(logits, _FOLD_AXIS) if together else logits
 
         return along_penalties(own, training, start, keep, in_batch=together)
@@ -124,7 +130,10 @@ def fit_folds(
         name: jnp.moveaxis(leaf.reshape(blocks * size, *leaf.shape[2:])[:folds], 0, 1)
         for name, leaf in kept.items()
     }
-    return results | _score(task, logits, ids, folds), starts
+    intercepts, order = results.pop("centred_intercept"), None
+    if intercept_last:
+        order, logits = logits, logits + jnp.moveaxis(intercepts[:, ids], 1, -1)
+    return results | _score(task, logits, order, ids, folds), starts
 
 
 def fit_folds_from_python(
@@ -146,7 +155,7 @@ def fit_folds_from_python(
             np.copyto(logits[at], np.asarray(every_row), where=held)
             kept[at].append(_record(jax.device_get(found), keep_coef))
     results = stack_on_host(itertools.chain(*kept), (penalties, folds))
-    return results | _score(dataclasses.replace(task, features=None), logits, ids, folds)
+    return results | _score(dataclasses.replace(task, features=None), logits, None, ids, folds)
 
 
 def _record(found: Estimates, keep_coef: bool) -> dict[str, Array]:
@@ -155,13 +164,15 @@ def _record(found: Estimates, keep_coef: bool) -> dict[str, Array]:
 
 
 @stage(static=("folds",))
-def _score(task: Task, logits: AnyArray, ids: AnyArray, folds: int) -> dict[str, Array]:
+def _score(
+    task: Task, logits: AnyArray, order: Array | None, ids: AnyArray, folds: int
+) -> dict[str, Array]:
     """The folds' scores for out-of-fold `logits`, and those with their rows on axis 1."""
     # Scores compare with the labels as observed.
     accuracy, counts = task.spec.label_accuracy, row_counts(task)
     scores = map_in_blocks(
-        lambda z: score_folds(z, task.targets, counts, ids, folds, task.spec.outcome),
-        logits if accuracy is None else observed_logits(logits, accuracy),
+        lambda z: score_folds(z[0], task.targets, counts, ids, folds, task.spec.outcome, z[1]),
+        (logits if accuracy is None else observed_logits(logits, accuracy), order),
         max(1, (2**16 if on_cpu() else 2**24) // task.targets.size),
     )
     return scores._asdict() | {"logits": jnp.moveaxis(logits, -1, 1)}
