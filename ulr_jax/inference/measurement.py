@@ -96,7 +96,7 @@ def describe_measurement(model: Model, sample: Sample) -> Measurement:
 
     noise, scatter, single = error_variances(X, shares)
     # A bar that dwarfs the column's spread stands for a missing cell.
-    read = ~np.isnan(readings_of(X)) & ~ranges_of(X) & (noise <= HUGE_BAR**2 * variance)
+    read = ~np.isnan(np.asarray(readings_of(X))) & ~ranges_of(X) & (noise <= HUGE_BAR**2 * variance)
     read &= counted[:, None]
     with np.errstate(all="ignore"):
         noise, scatter = (shares @ np.where(read, x, 0) / (shares @ read) for x in (noise, scatter))
