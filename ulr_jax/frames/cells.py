@@ -12,6 +12,7 @@ import pandas as pd
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 PLUS_MINUS = re.compile(rf"^\s*({NUMBER})\s*(?:±|\+/-)\s*({NUMBER}\s*%?)\s*$")
 PERCENT = re.compile(rf"^\s*({NUMBER})\s*%\s*$")
+NOT_PLUS_MINUS = "is not of the form 1.5 ± 0.2, as others are"
 _KEYWORDS = {"flag": "flags", "limit": "limits"}
 
 
@@ -148,7 +149,7 @@ def among(column: pd.Series, codes: Iterable[str]) -> np.ndarray:
 def plus_minus(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The values and sds of cells such as `1.5 ± 0.2`."""
     found, parts = groups(column, PLUS_MINUS)
-    refuse(column, ~found & column.notna(), "is not of the form 1.5 ± 0.2, as others are")
+    refuse(column, ~found & column.notna(), NOT_PLUS_MINUS)
     values, sds = np.full(len(column), np.nan), np.zeros(len(column))
     values[found] = _to_float(parts[0])
     sds[found] = error_bars(parts[1], values[found])

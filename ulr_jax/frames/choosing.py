@@ -57,9 +57,10 @@ def describe(
     """Settles how a table's columns become features and labels.
 
     Columns that no option names are read as their cells show: numbers are exact, `<0.5` is a
-    detection limit, `1.5 ± 0.2` a reading with its sd, and text a category. In the options from
-    `sd` to `limits`, `{}` stands for any name: `sd={"{}": "{}_err"}`. To choose rows, or for
-    successes out of trials, use `training_data`.
+    detection limit, `1.5 ± 0.2` a reading with its sd, and text a category. One column may have
+    `sd`, `flags` and `limits` together. In the options from `sd` to `limits`, `{}` stands for any
+    name: `sd={"{}": "{}_err"}`. To choose rows, or for successes out of trials, use
+    `training_data`.
 
     Args:
         frame: The training table: pandas, polars or pyarrow.
@@ -220,7 +221,7 @@ def _kind_of_cells(column: pd.Series) -> str:
     if cells.is_numeric(column):
         return "exact"
     if cells.matching(column, cells.PLUS_MINUS).any():
-        return "plus-minus"
+        return "plus-minus-limits" if censoring.marks_limit(column).any() else "plus-minus"
     is_number = ~np.isnan(cells.loose_numbers(column))
     is_limit = censoring.marks_limit(column)
     looks_measured = cells.matching(column, _STARTS_AS_NUMBER) & ~cells.matching(column, _BAND)

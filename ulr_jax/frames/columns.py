@@ -119,6 +119,8 @@ class Columns:
             return first
         if container == "interval":
             return ulr.Interval(first, others[0])
+        if container == "noisy-interval":
+            return ulr.Interval(first, others[0], sd=others[1])
         keywords = ("sd",) if container == "gaussian" else ("sd_low", "sd_high")
         return ulr.Gaussian(first, **dict(zip(keywords, others, strict=True)), error=self.error)
 

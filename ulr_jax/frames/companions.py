@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ulr_jax.frames import cells, censoring
+from ulr_jax.frames.formulas import quoted
 
 _ERROR = "sd|se|sem|std|stdev|stddev|stderr|err|errs|error|sig|sigma|unc|uncert|uncertainty"
 _LOWER = "2|l|lo|low|lower|m|min|minus|n|neg|down|dn"
@@ -180,22 +181,19 @@ def _remedy(frame: pd.DataFrame, found: list[_Companion], companion: _Companion)
         define = shlex.quote(f"{value}_sd={formula}")
         return f"--define {define} {cells.option('sd', f'{value}={value}_sd')}"
 
-    def term(column: str) -> str:
-        return column if column.isidentifier() else f'"{column}"'
-
     own = [each for each in found if (each.value, each.role) == (value, "error")]
     if role == "error" and len(own) > 1 and any("sys" in each.affix for each in own):
-        squares = "+".join(f"{term(each.name)}**2" for each in own)
+        squares = "+".join(f"{quoted(each.name)}**2" for each in own)
         return f"For independent errors, use {by_formula(f'sqrt({squares})')}"
     if role == "error":
         return f"Use {_error_option(frame, found, name, value)}"
     if role == "limit":
         return f"Use {cells.option('limit', f'{value}={name}')}"
     if role == "inverse variance":
-        return f"Use {by_formula(f'1/sqrt({term(name)})')}"
+        return f"Use {by_formula(f'1/sqrt({quoted(name)})')}"
     return (
         f"If it holds percentages, use {cells.option('sd', f'{value}={name}%')}; if fractions,"
-        f" {by_formula(f'abs({term(value)})*{term(name)}')}"
+        f" {by_formula(f'abs({quoted(value)})*{quoted(name)}')}"
     )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from ulr_jax.frames import cells, censoring
 from ulr_jax.frames.features import Feature
+from ulr_jax.frames.formulas import quoted
 
 # How many columns each option names. The others take any number.
 _COUNTS = {"sd": 1, "errors": 2, "interval": 2}
@@ -19,19 +21,45 @@ _NEW_NAMES = ("interval", "replicates")
 def declared_features(
     frame: pd.DataFrame, stated: Mapping[str, Mapping[str, Any] | None]
 ) -> dict[str, Feature]:
-    """The features by name, given each option's entries. A flag and a limit can share one."""
+    """The features by name, from the options' entries. An sd, a flag and a limit can share one."""
     declared: dict[str, Feature] = {}
     for option, entries in stated.items():
         for feature in _features(frame, option, entries or {}):
             earlier = declared.get(feature.name)
-            if earlier and option == "limit" and earlier.flag and earlier.limit is None:
-                if feature.codes:
-                    raise ValueError(f"{feature.name!r} has a flag: give the codes after that")
-                feature = dataclasses.replace(earlier, limit=feature.limit)
-            elif earlier:
-                raise ValueError(f"{feature.name!r} is given two kinds of uncertainty")
-            declared[feature.name] = feature
-    return declared
+            declared[feature.name] = _merged(earlier, feature) if earlier else feature
+    return {name: _as_the_cells_show(frame, feature) for name, feature in declared.items()}
+
+
+def _merged(earlier: Feature, later: Feature) -> Feature:
+    """A feature, with the flag or the limit that a later option gives it."""
+    is_new = earlier.limit is None and not (earlier.flag and later.flag)
+    if later.kind != "limits" or earlier.kind in _NEW_NAMES or not is_new:
+        raise ValueError(f"{later.name!r} is given two kinds of uncertainty")
+    if earlier.flag and later.codes:
+        raise ValueError(f"{later.name!r} has a flag: give the codes after that")
+    flag, codes = earlier.flag or later.flag, earlier.codes or later.codes
+    return dataclasses.replace(earlier, flag=flag, limit=later.limit, codes=codes)
+
+
+def _as_the_cells_show(frame: pd.DataFrame, feature: Feature) -> Feature:
+    """Changes the kind of a column that holds both readings with error bars and limits."""
+    if feature.kind in _NEW_NAMES:
+        return feature
+    column = frame[feature.name]
+    if feature.kind == "limits":
+        has_bars = cells.matching(column, cells.PLUS_MINUS).any()
+        return dataclasses.replace(feature, kind="plus-minus-limits") if has_bars else feature
+    if not (feature.flag or feature.limit is not None or censoring.marks_limit(column).any()):
+        return feature
+    if feature.kind == "errors":
+        name, lower, upper = feature.sources
+        mean = f"(abs({quoted(lower)})+abs({quoted(upper)}))/2"
+        sd = cells.option("sd", f"{name}={name}_sd" + "%" * feature.percent)
+        raise ValueError(
+            f"column {name!r} has limits, and beside those an error bar must be symmetric. In place"
+            f" of its two errors, use their mean: --define {shlex.quote(f'{name}_sd={mean}')} {sd}"
+        )
+    return dataclasses.replace(feature, kind="sd-limits")
 
 
 def _features(frame: pd.DataFrame, option: str, entries: Mapping[str, Any]) -> Iterator[Feature]:

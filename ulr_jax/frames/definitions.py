@@ -12,6 +12,8 @@ from ulr_jax.frames import cells
 from ulr_jax.frames.features import Feature
 from ulr_jax.frames.formulas import Formulas, names_in
 
+_STATED = ("sd", "errors", "limits", "sd-limits")
+
 
 def ancestry(frame: pd.DataFrame, formulas: Formulas, made: Iterable[str]) -> dict[str, set[str]]:
     """For each defined name, all the columns behind it.
@@ -42,7 +44,7 @@ def refuse_uncertain_sources(
     noisy = [each for each in inputs if each.kind not in ("exact", "category", "incomplete")]
     for feature in inputs:
         for name in filter(ancestors.__contains__, feature.value_columns):
-            if name in ancestors[name] and feature.kind in ("sd", "errors", "limits"):
+            if name in ancestors[name] and feature.kind in _STATED:
                 raise ValueError(
                     f"{name!r} is defined from itself, so its error or limit could be that of"
                     " either: give the defined column a new name, and state that one's"

@@ -18,6 +18,8 @@ KINDS = {
     "errors": ("asymmetric", 3),
     "interval": ("interval", 2),
     "limits": ("interval", 1),
+    "sd-limits": ("noisy-interval", 2),
+    "plus-minus-limits": ("noisy-interval", 1),
     "replicates": ("replicates", None),
 }
 _ALLOW_MISSING = f"fit with {cells.option('allow-missing')}, or {cells.DROP_INCOMPLETE}"
@@ -30,11 +32,12 @@ class Feature:
     Attributes:
         name: What results call it.
         kind: "exact", "incomplete" (exact, with gaps), "category", "sd", "errors", "plus-minus",
-            "interval", "limits" or "replicates".
+            "interval", "limits" or "replicates"; or, for error bars and limits in one column,
+            "sd-limits" or "plus-minus-limits".
         sources: The columns that it is read from. An error may be a number instead.
         levels: A category's values. The first is the reference, and has no indicator.
-        limit: For "limits", the limit of cells such as `ND`: a column or a number.
-        flag: For "limits", the column that marks which values are limits.
+        limit: The limit of cells such as `ND`: a column or a number.
+        flag: The column that marks which values are limits.
         codes: The flag's own codes for a value below the limit, or after `>` for one above it.
             Without a flag, the column's own words for a non-detect.
         percent: Whether the errors are percentages of the reading.
@@ -85,28 +88,50 @@ def _numbers(feature: Feature, table: Observations, allow_missing: bool) -> tupl
         return (table.readings(feature.sources),)
     first, *others = map(table.single, feature.sources)
     if feature.kind == "limits":
-        flags, limit = (
-            None if s is None else table.single(s) for s in (feature.flag, feature.limit)
-        )
-        return censoring.ends(first, flags, feature.codes, limit)
-    if feature.kind == "plus-minus":
-        return cells.plus_minus(first)
+        return _ends(feature, table, first)
+    if feature.container == "noisy-interval":
+        return _limits_and_error_bars(feature, table, allow_missing)
     if feature.kind == "interval":
         low, high = (cells.numbers(end, infinite=True) for end in (first, *others))
         cells.refuse(first, low > high, f"is above its high end, in {others[0].name!r}")
         return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
-    if others:
-        cause = "is a detection limit, which a column with error bars cannot hold: empty the cell"
-        cells.refuse(first, censoring.marks_limit(first), cause)
-        return _with_error_bars(cells.numbers(first), others, feature.percent, allow_missing)
     remedy = cells.option("limit", f"{feature.name}=LIMIT")
     cause = "is a detection limit, but the model was fitted to a column that had none"
     cells.refuse(first, censoring.marks_limit(first), f"{cause}: fit again with {remedy}")
+    if feature.kind == "plus-minus":
+        return cells.plus_minus(first)
     values = cells.numbers(first)
+    if others:
+        return _with_error_bars(values, others, feature.percent, allow_missing)
     if feature.kind == "incomplete":
         return values, np.zeros(len(values))
     cells.refuse(first, np.isnan(values), f"is in an exact column: fill it, {_ALLOW_MISSING}")
     return (values,)
+
+
+def _ends(feature: Feature, table: Observations, column: pd.Series) -> tuple[np.ndarray, ...]:
+    flags, limit = (None if s is None else table.single(s) for s in (feature.flag, feature.limit))
+    return censoring.ends(column, flags, feature.codes, limit)
+
+
+def _limits_and_error_bars(
+    feature: Feature, table: Observations, allow_missing: bool
+) -> tuple[np.ndarray, ...]:
+    """Each cell's ends and sd. A limit without an sd bounds the true value, not a reading of it."""
+    column, *errors = map(table.single, feature.sources)
+    if not errors:
+        has_bar = cells.matching(column, cells.PLUS_MINUS)
+        values, sds = cells.plus_minus(column.where(has_bar))
+        low, high = _ends(feature, table, column.astype(object).mask(has_bar, values))
+        cells.refuse(column, (low == high) & ~has_bar, cells.NOT_PLUS_MINUS)
+        return low, high, sds
+    low, high = _ends(feature, table, column)
+    stated = np.select([np.isfinite(low), np.isfinite(high)], [low, high], np.nan)
+    lacks_bar = errors[0].isna().to_numpy()
+    noisy = np.where((low < high) & lacks_bar, np.nan, stated)
+    values, sds = _with_error_bars(noisy, errors, feature.percent, allow_missing)
+    lost = (low == high) & np.isnan(values)
+    return np.where(lost, -np.inf, low), np.where(lost, np.inf, high), sds
 
 
 def _with_error_bars(
@@ -134,7 +159,12 @@ def incomplete(feature: Feature, table: Observations, allow_missing: bool) -> np
     if feature.kind in ("interval", "replicates"):
         return table.lacking(feature.sources)
     lacking = np.any([table.lacking([source]) for source in feature.sources], axis=0)
-    if feature.flag is not None:  # An empty value with a flag is a non-detect.
-        sides = censoring.flag_sides(table.single(feature.flag), feature.codes)
-        lacking &= sides[table.owners] >= 0
+    if feature.kind.endswith("limits"):  # A limit needs no error, and a non-detect no value.
+        column = table.single(feature.sources[0])
+        if feature.flag is None:
+            is_limit = cells.among(column, feature.codes)
+        else:
+            sides = censoring.flag_sides(table.single(feature.flag), feature.codes)
+            is_limit = (sides < 0) | ((sides > 0) & column.notna().to_numpy())
+        lacking &= ~(is_limit | censoring.marks_limit(column))[table.owners]
     return lacking

@@ -6,6 +6,8 @@ Model files hold these formulas, so they are interpreted here and never run as P
 import ast
 import contextlib
 import functools
+import json
+import keyword
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -64,6 +66,12 @@ def names_in(formula: str) -> list[str]:
 
     with _parsed(formula) as tree:
         return list(dict.fromkeys(walk(tree)))
+
+
+def quoted(source: str | float) -> str:
+    """A column's name, or a number, as a formula takes it."""
+    bare = not isinstance(source, str) or (source.isidentifier() and not keyword.iskeyword(source))
+    return str(source) if bare else json.dumps(source, ensure_ascii=False)
 
 
 def needed_for(names: Iterable[str], formulas: Formulas) -> Formulas:
