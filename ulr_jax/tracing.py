@@ -63,6 +63,8 @@ def _holds(trees: tuple[Any, ...], kind: type) -> bool:
 
 def as_array(value: Any, name: str) -> AnyArray:
     """Converts array-like input to a numeric array, without narrowing it."""
+    if type(value) is float:  # Most options are, and a tiny fit has half a dozen.
+        return np.asarray(value)
     if isinstance(value, jax.Array):
         in_host_memory = is_concrete(value) and [d.platform for d in value.devices()] == ["cpu"]
         array = np.asarray(value) if in_host_memory and value.dtype.kind != "V" else value
@@ -134,21 +136,6 @@ def repeat_along(array: jax.Array, count: int, axis: int = 0) -> jax.Array:
 def select(condition: AnyArray, if_true: T, if_false: T) -> T:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
-
-
-def when(condition: AnyArray, update: Callable[[T], T], state: T) -> T:
-    """`update(state)` if `condition` holds, otherwise `state`.
-
-    Under `vmap`, `lax.cond` always runs both branches. A loop of at most one turn is skipped
-    unless some member of the batch needs it. It has no reverse-mode derivative.
-    """
-
-    def once(carry: tuple[AnyArray, T]) -> tuple[AnyArray, T]:
-        # The barrier keeps the compiler from hoisting the work out of the loop.
-        pending, state = lax.optimization_barrier(carry)
-        return jnp.zeros_like(pending), update(state)
-
-    return lax.while_loop(lambda carry: carry[0], once, (jnp.asarray(condition), state))[1]
 
 
 def round_up(count: int, sizes_per_doubling: int = 1) -> int:
