@@ -7,55 +7,47 @@ any stage, so they may branch in Python and chain stages of their own.
 import dataclasses
 from collections.abc import Callable, Iterator
 
-import jax
 import numpy as np
 from jax import Array
 
+from ulr_jax import population as populations
 from ulr_jax.fitting import simex
 from ulr_jax.fitting.memory import require_memory
 from ulr_jax.fitting.options import check_choice
 from ulr_jax.fitting.task import Task
 from ulr_jax.likelihood.datafit import Datafit
 from ulr_jax.likelihood.latent import Latent
-from ulr_jax.likelihood.latent_softmax import LEAST_POINTS, LatentSoftmax, square_root
+from ulr_jax.likelihood.latent_softmax import LEAST_POINTS, LatentSoftmax, Roots
 from ulr_jax.likelihood.logistic import Logistic
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import Scaling
+from ulr_jax.measurement import readings as reading
 from ulr_jax.measurement.container import Uncertain
-from ulr_jax.measurement.kinds import Draws, Gaussian, Interval, parts_of
+from ulr_jax.measurement.joined import parts_of, placed_parts
 from ulr_jax.measurement.point_estimates import POINT_METHODS
-from ulr_jax.measurement.readings import faults, placed_parts, plain_values, point_values
-from ulr_jax.programs import stage
-from ulr_jax.tracing import AnyArray
-from ulr_jax.uncertainty import population as populations
-from ulr_jax.uncertainty.cells import Block, Cells, is_usable, to_cells
-from ulr_jax.uncertainty.posterior import Population, Posterior, posterior
+from ulr_jax.measurement.posterior import Posterior
+from ulr_jax.measurement.readings import Readings
+from ulr_jax.measurement.values import is_usable, plain_values, point_values
+from ulr_jax.population import MAX_COMPONENTS, Population
+from ulr_jax.tracing import AnyArray, is_concrete
 
 CORRECTIONS = ("latent", "calibration", "simex")
 """The methods that use the errors. The first is the default."""
 
-Readings = Cells
-
 extrapolate = simex.solve
 """`(readings, population, key, plain_fit, block)` to SIMEX's solution."""
-
-_fit_population = stage(populations.fit_population)
-_posterior = stage(posterior)
 
 
 def resolve_method(X: Uncertain, method: str | None) -> str:
     """The default in place of None. Refuses a method that does not suit these features."""
     method = CORRECTIONS[0] if method is None else method
     check_choice("method", method, (*CORRECTIONS, *POINT_METHODS))
-    for part in parts_of(X)[0] if method == "simex" else ():
-        if isinstance(part, Interval | Draws) or (
-            isinstance(part, Gaussian) and part.error == "berkson"
-        ):
-            raise ValueError(
-                "method='simex' needs classical errors, from Gaussian or Replicates; for"
-                " intervals, draws and Berkson errors, use 'latent'"
-            )
+    if method == "simex" and not all(part.classical for part in parts_of(X)[0]):
+        raise ValueError(
+            "method='simex' needs classical errors, from Gaussian or Replicates; for"
+            " intervals, draws and Berkson errors, use 'latent'"
+        )
     return method
 
 
@@ -68,7 +60,7 @@ def read(
     X: Uncertain, weights: AnyArray | None, method: str, scaling: Scaling | None
 ) -> tuple[Readings, Scaling, AnyArray]:
     """For one of `CORRECTIONS`: the readings, their scaling, and whether they can be used."""
-    readings, scaling = to_cells(X, weights, scaling)
+    readings, scaling = reading.read(X, weights, scaling)
     advice = "give errors for fewer columns, or errors that all rows share"
     require_memory({advice: 2 * readings.covariance_size + 4 * X.shape[1] ** 2})
     return readings, scaling, is_usable(X)
@@ -85,46 +77,23 @@ def ignoring_errors(X: Uncertain) -> AnyArray:
     return plain_values(X)
 
 
-def with_error_bars(values: Array, sd: Array) -> Readings:
-    """For (m, d) values that are scaled already, and their (d, m) or (d, 1) sds."""
-    return Cells(values, Block(sd, tuple(range(len(sd)))))
-
-
-def error_bars(readings: Readings) -> Array:
-    """The sds that `with_error_bars` was given."""
-    assert readings.sd is not None
-    return readings.sd.array
-
-
-def _map_rows(function: Callable[[AnyArray, int], AnyArray], readings: Readings) -> Readings:
-    """Applies `function(array, axis)` to each array that has an entry for every row."""
-    rows = readings.shape[0]
-    errors = jax.tree.map(
-        lambda leaf: function(leaf, -1) if leaf.shape[-1] == rows else leaf,
-        dataclasses.replace(readings, values=None),
-    )
-    return dataclasses.replace(errors, values=function(readings.values, 0))
-
-
-def pad(readings: Readings, rows: int, columns: int, roomy: bool) -> Readings:
-    """NumPy readings with the last row repeated up to `rows`, and exact zeros up to `columns`.
-
-    `roomy` says that the data are so small that sharing a program matters more than spare work.
-    """
-    taken = np.minimum(np.arange(rows), readings.shape[0] - 1)
-    readings = _map_rows(lambda array, axis: array.take(taken, axis), readings)
-    spare = ((0, 0), (0, columns - readings.shape[1]))
-    return dataclasses.replace(readings, values=np.pad(readings.values, spare))
-
-
 def shard(readings: Readings, place: Callable[[AnyArray, int], Array]) -> Readings:
     """With `place(array, axis)` having split each array's rows over devices."""
-    return dataclasses.replace(_map_rows(place, readings), sharded=True)
+    return dataclasses.replace(readings.map_rows(place), sharded=True)
 
 
 def fit_population(task: Task, counts: AnyArray) -> Population:
     """The population behind the task's readings, from its rows with these counts."""
-    return _fit_population(task.features, counts, task.limits.tol)
+    scaling, exclusive = task.scaling, task.spec.likelihood.exclusive
+    origin = scaling.centre * scaling.scale + scaling.centre_low * scaling.scale
+    labels = labels_of(task.targets)
+    return populations.fit_population(
+        task.features, counts, labels, exclusive, origin, task.limits.tol
+    )
+
+
+def labels_of(targets: AnyArray) -> AnyArray:
+    return targets[None] if targets.ndim == 1 else targets
 
 
 def true_features(
@@ -137,23 +106,10 @@ def true_features(
 
     The label of a row whose count is 0 is never used.
     """
-    return _posterior(readings, population)
-
-
-def status(population: Population) -> tuple[AnyArray, AnyArray]:
-    """(d,) flags of the columns that hold some signal, and whether the population converged."""
-    return population.identified, population.converged
-
-
-def trim(population: Population, columns: int) -> Population:
-    """One population or a batch, on the host, without the columns that `pad` added."""
-    population = jax.device_get(population)
-    return dataclasses.replace(
-        population,
-        mean=population.mean[..., :columns],
-        covariance=population.covariance[..., :columns, :columns],
-        identified=population.identified[..., :columns],
-    )
+    labels = None if targets is None else labels_of(targets)
+    population = population.resized(readings.shape[1])
+    posterior = populations.true_features(readings, population, labels, counts)
+    return posterior.padded() if readings.roomy and is_concrete(posterior) else posterior
 
 
 def means(posterior: Posterior) -> DenseMatrix:
@@ -165,37 +121,40 @@ def datafit(
     posterior: Posterior, softmax: bool, targets: Array, weights: Array, offset: Array | None
 ) -> Datafit:
     """The loss averaged over the posterior, whose `logits` also predict. Called within a stage."""
-    mean, spreads, deviations = posterior
-    fields = (DenseMatrix(mean), targets, weights, offset)
-    if not spreads and deviations is None:
+    fields = (DenseMatrix(posterior.mean), targets, weights, offset)
+    if not len(posterior.placement) and not posterior.spreads and posterior.deviations is None:
         return (Softmax if softmax else Logistic)(*fields)
     if softmax:
-        return LatentSoftmax(*fields, spreads, deviations, tuple(map(square_root, spreads)))
-    return Latent(*fields, spreads, deviations)
+        return LatentSoftmax(*fields, posterior, Roots.of(posterior))
+    return Latent(*fields, posterior)
 
 
 def working_cells(features: Readings | Posterior, softmax: bool, targets: int) -> int:
     """Roughly how many numbers the errors add to what one fit holds."""
-    rows, columns = (features.values if isinstance(features, Cells) else features.mean).shape
+    rows, columns = (features.mean if isinstance(features, Posterior) else features).shape
     points = LEAST_POINTS if softmax else 8
     if features.deviations is not None:
         points *= len(features.deviations.array)
-    covariances = features.covariance_size if isinstance(features, Cells) else 0
-    return 4 * covariances + 4 * rows * (2 * columns + points * targets)
+    covariances = (
+        0 if isinstance(features, Posterior) else MAX_COMPONENTS * features.covariance_size
+    )
+    return covariances + 4 * rows * (2 * columns + points * targets)
 
 
-def unreplicated_columns(readings: Readings, counts: AnyArray) -> np.ndarray:
+def unreplicated_columns(readings: Readings, counts: AnyArray) -> list[int]:
     """The columns of replicates in which no counted row has two readings."""
-    scatter = readings.scatter
-    if scatter is None:
-        return np.zeros(0, int)
-    return scatter.index[np.asarray(scatter.array[1]) @ np.asarray(counts) == 0]
+    if readings.scatter is None:
+        return []
+    repeats = dict(
+        zip(readings.noisy, np.asarray(readings.scatter[1]) @ np.asarray(counts), strict=True)
+    )
+    return [column for column in readings.replicated if repeats[column] == 0]
 
 
 def broken_rules(X: Uncertain) -> Iterator[tuple[str, np.ndarray, np.ndarray, str]]:
     """For each rule of X's kinds: the argument, (m, d) values, which break it, and the rule."""
     for part, columns in placed_parts(X):
-        for name, values, bad, rule in faults(part):
+        for name, values, bad, rule in part.faults():
             placed = np.zeros((len(bad), X.shape[1]))
             marked = np.zeros(placed.shape, bool)
             # Of a cell's several readings or covariances, the first bad one is shown.

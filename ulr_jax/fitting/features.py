@@ -88,12 +88,14 @@ class Corrected:
     Attributes:
         posterior: Of each row's true features.
         identified: (d,), False where the errors leave nothing to learn of a column.
+        determined: Whether there are rows enough to fit so many noisy columns without a penalty.
         converged: Whether the population's fit reached its optimum.
         source: The readings and their population for SIMEX, which adds noise to them; else None.
     """
 
     posterior: Posterior
     identified: AnyArray
+    determined: AnyArray
     converged: AnyArray
     source: tuple[Readings, Population] | None
 
@@ -103,23 +105,32 @@ def has_errors(task: Task) -> bool:
     return task.spec.method in CORRECTIONS
 
 
-def correct(task: Task, counts: AnyArray | None = None) -> tuple[Task, Population | None]:
+def correct(
+    task: Task, counts: AnyArray | None = None, population: Population | None = None
+) -> tuple[Task, Population | None]:
     """The task of a fit to rows with these counts, with `Corrected` features; and its population.
 
-    Exact features pass through unchanged. On concrete input, call this outside any stage.
+    A given population is used as it is, and exact features pass through unchanged.
+    On concrete input, call this outside any stage.
     """
     if not has_errors(task):
         return task, None
     readings, counts = task.features, row_counts(task) if counts is None else counts
-    population = correction.fit_population(task, counts)
+    if population is None:
+        population = correction.fit_population(task, counts)
+    population = population.resized(task.shape[1])
     posterior = correction.true_features(readings, population, task.targets, counts)
-    identified, converged = correction.status(population)
+    identified = population.identified
     chex.assert_shape(
         [correction.means(posterior).values, identified], [task.shape, task.shape[1:]]
     )
     simex = task.spec.method == "simex"
     features = Corrected(
-        posterior, identified, converged, (readings, population) if simex else None
+        posterior,
+        identified,
+        population.determined,
+        population.converged,
+        (readings, population) if simex else None,
     )
     # Only SIMEX draws. Without the key, folds and single fits share their compiled solver.
     key = task.key if simex else None

@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.measurement.description import correlation_root
+from ulr_jax.measurement.readings import Readings
+from ulr_jax.population import Population, error_bars, true_features
 from ulr_jax.solvers.problem import Solution
 from ulr_jax.tracing import map_in_blocks, matmul, repeat_along, sum_along
-from ulr_jax.uncertainty.cells import Cells
-from ulr_jax.uncertainty.conditioning import correlation_root, embed
-from ulr_jax.uncertainty.posterior import Population, error_sd, posterior
 
 LEVELS = np.array([0.0, 0.5, 1.0, 1.5, 2.0])
 """The added variance, as a multiple of the errors' own."""
@@ -23,7 +23,7 @@ _USELESS = 100.0
 
 
 def solve(
-    cells: Cells,
+    readings: Readings,
     population: Population,
     key: Array | None,
     plain_fit: Callable[[DenseMatrix], Solution],
@@ -32,24 +32,21 @@ def solve(
     """The extrapolated solution, with the worst status of the fits behind it.
 
     Args:
-        cells: Features with classical errors.
+        readings: Features with classical errors.
         population: Gives the error variance of replicates, and a value for each missing cell.
         key: For the noise; None takes a fixed one.
         plain_fit: Fits features as if they were exact.
         block: How many fits to hold at once.
     """
-    values = jnp.asarray(cells.values)
-    errors = error_sd(cells, population.error_variance, population.replicated)
-    if errors is None:
+    values = jnp.asarray(readings.values)
+    if not readings.noisy:
         return plain_fit(DenseMatrix(values))
-    at, rows = errors.index, len(values)
-    useless = errors.array**2 > _USELESS**2 * jnp.diagonal(population.covariance)[at][:, None]
-    sd = jnp.where(useless, 0, errors.array)
-    filled = jnp.where(useless.T, posterior(cells, population).mean[:, at], values[:, at])
+    at, rows, sd = np.array(readings.noisy), len(values), error_bars(readings, population)
+    useless = sd > _USELESS * population.basis.unit[at][:, None]
+    sd = jnp.where(useless, 0, sd)
+    filled = jnp.where(useless.T, true_features(readings, population).mean[:, at], values[:, at])
     key = jax.random.key(0) if key is None else key
-    root = None
-    if cells.correlations:
-        root = correlation_root(embed(cells.correlations, errors.columns, sd.dtype))
+    root = None if readings.correlation is None else correlation_root(readings.correlation)
 
     def fit_noisier(job: tuple[Array, Array]) -> Solution:
         noise = jax.random.normal(jax.random.fold_in(key, job[0]), (len(at), rows), sd.dtype)
