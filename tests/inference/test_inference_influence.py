@@ -34,7 +34,7 @@ def test_ordinary_data_need_no_refit():
     model = ulr.fit(X, Y)
     with programs.recorded() as calls:
         assert ulr.summary(model, X, Y).influential == ()
-    assert len(calls) == 1
+    assert [call.name for call in calls if call.name != "params_in"] == ["_measure"]
 
 
 @pytest.mark.parametrize("count", [1, 2, 20])

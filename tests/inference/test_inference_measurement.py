@@ -87,6 +87,13 @@ def test_varied_errors_are_the_fits_to_those_errors():
     assert_allclose(ax.lines[1].get_ydata(), result.odds_ratio[:, 0], rtol=1e-5)
 
 
+def test_separate_targets_vary_as_their_own_fits_do():
+    X, both = with_sd(10), np.c_[Y, Y[::-1]]
+    result, alone = ulr.vary_errors(ulr.fit(X, both), X, both, [0.5]), summarise(with_sd(5))
+    assert_allclose([result.coef[0, 0], result.se[0, 0]], [alone.coef, alone.se], rtol=2e-3)
+    assert result.to_frame().target.tolist() == [0, 0, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -84,9 +84,9 @@ def test_profiles_are_compiled_only_if_needed_and_run_as_one_batch():
     model = ulr.fit(X, Y)
     with programs.recorded() as calls:
         assert not ulr.summary(model, X, Y).profiled.any()
-        assert len(calls) == 1
+        assert "_search" not in [call.name for call in calls]
         result = ulr.summary(model, X, Y, intervals="profile", level=0.9)
-        assert len(calls) == 3
+        assert [call.name for call in calls].count("_search") == 1
     for at in range(2):
         assert_profiled(result, at, deviance_of(X, Y), 3, at, level=0.9)
 

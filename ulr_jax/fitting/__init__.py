@@ -10,6 +10,7 @@
 """
 
 from ulr_jax.fitting.correction import CORRECTIONS, labels_of
+from ulr_jax.fitting.densities import posterior
 from ulr_jax.fitting.diagnosis import explain_invalid, refuse, report
 from ulr_jax.fitting.engine import fitted_logits, for_each_target, solve
 from ulr_jax.fitting.features import (
@@ -109,6 +110,7 @@ __all__ = [
     "penalty_pairs",
     "pilot",
     "plain_features",
+    "posterior",
     "predict_logit",
     "predict_proba",
     "prepare",

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ulr_jax.fitting import Model, feature_labels, scale_features
-from ulr_jax.fitting.densities import posterior
+from ulr_jax.fitting import Model, feature_labels, posterior, scale_features
 from ulr_jax.inference.cells import ranges_of, readings_of
 from ulr_jax.inference.display import Columns, Tabular, labelled
 from ulr_jax.matrices.scaling import Scaling

@@ -75,8 +75,9 @@ def _equations(corrected: Task, params: Array) -> Array:
 
 
 def _by_target(task: Task, array: AnyArray) -> AnyArray:
-    separate = task.spec.likelihood.separate
-    return array.reshape(len(task.targets), -1, array.shape[-1]) if separate else array
+    if not task.spec.likelihood.separate:
+        return array
+    return array.reshape(len(task.targets), task.shape[1] + 1, array.shape[-1])
 
 
 def _on_host(normal: SmallNormal, corrected: Task, params: AnyArray, units: Units) -> Through:
