@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ulr_jax.matrices.matrix import Matrix
-from ulr_jax.tracing import matmul, pytree, unfused
+from ulr_jax.tracing import matmul, pytree, repeat_along, unfused
 
 
 class Moments(NamedTuple):
@@ -95,7 +95,13 @@ class Datafit(Objective):
     def predictor(self, params: Array) -> Array:
         """X β + α with the offset."""
         linear = self.linear(params)
-        return linear if self.offset is None else linear + self.offset
+        if self.offset is None:
+            return linear
+        return linear + (
+            repeat_along(self.offset, len(linear))
+            if linear.ndim > self.offset.ndim
+            else self.offset
+        )
 
     def logits(self, params: Array) -> Array:
         """The log odds that the model predicts for every row, weighted or not."""

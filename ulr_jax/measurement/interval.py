@@ -9,7 +9,7 @@ from ulr_jax.data.labelled import read_errors
 from ulr_jax.matrices.scaling import Scaling, apply_scaling
 from ulr_jax.measurement.container import Uncertain, read_names, read_table
 from ulr_jax.measurement.description import FAR, Description, Fault, floats, mean_of_present
-from ulr_jax.tracing import AnyArray, as_array, namespace
+from ulr_jax.tracing import AnyArray, as_array, namespace, working_dtype
 
 
 class Interval(Uncertain):
@@ -96,6 +96,6 @@ class Interval(Uncertain):
 
     def _error_bars(self) -> AnyArray:
         if self.sd is None:
-            return np.zeros((1, self.shape[1]), np.float32)
+            return np.zeros((1, self.shape[1]), working_dtype())
         sd = floats(self.sd)
         return namespace(sd).where(sd != sd, 0, sd)

@@ -100,7 +100,7 @@ def map_leading(function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, entry(0)))
     return lax.map(
         lambda pair: lax.cond(pair[0] < count, function, lambda _: blank, pair[1]),
-        (jnp.arange(length), inputs),
+        (jnp.arange(length, dtype=jnp.result_type(count)), inputs),
     )
 
 

@@ -177,6 +177,7 @@ def _split(roots: Mixture, state: _State) -> Mixture:
     )
     merit = jnp.where(order < state.components, jnp.nan_to_num(merit), -1)
     parent = jnp.argsort(-merit)[jnp.minimum(state.failures, jnp.maximum(state.components - 1, 0))]
+    parent = parent.astype(order.dtype)
     column = urge[parent].argmax()
     # With one component, the second try leans the other way.
     side = jnp.where(
