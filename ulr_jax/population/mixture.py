@@ -21,7 +21,7 @@ from ulr_jax.population.population import Form, Mixture, Outcome
 from ulr_jax.population.row_algebra import diagonal, outer, product, stretch, total
 from ulr_jax.population.rows import map_leading
 from ulr_jax.population.screening import hermite_sums
-from ulr_jax.population.study import Rows, Units, without_labels
+from ulr_jax.population.study import Rows, Units, for_gates, without_labels
 from ulr_jax.tracing import AnyArray, matmul, pytree, static
 
 _ATTENUATION = 0.346
@@ -104,8 +104,9 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
     by_mean, by_root, by_outcome, densities, gaps, precisions = map_leading(
         component, roots[:2], form.components, jnp
     )
+    gated = for_gates(design, roots.by_label)
     used = (np.arange(len(roots.gates), dtype=np.int32) < form.components)[:, None]
-    log_prior = jax.nn.log_softmax(jnp.where(used, matmul(roots.gates, design), -FAR), axis=0)
+    log_prior = jax.nn.log_softmax(jnp.where(used, matmul(roots.gates, gated), -FAR), axis=0)
     log_likelihood = jax.nn.logsumexp(log_prior + densities, axis=0)
     responsibility = jnp.exp(log_prior + densities - log_likelihood[None])
 
@@ -118,7 +119,7 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
     scores = Mixture(
         stretch(weigh(by_mean), len(design), 2) * design[None, None],
         weigh(by_root),
-        outer(responsibility - jnp.exp(log_prior), design),
+        outer(responsibility - jnp.exp(log_prior), gated),
         Outcome(by_truth, outer(by_offset, design)),
         None,
     )

@@ -83,7 +83,7 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         price = jnp.where(trial.free, 1 - shrinkage, 0).sum()
         gain = summit.at.likelihood - state.best.at.likelihood
         pays = gain > jnp.maximum(price - state.price, 0) + toll
-        shifts = _shifted(state.shifts, trial, summit.params, variance)
+        shifts = _shifted(state.shifts, trial, summit.params, variance, last)
         refit = same & (shifts.step != 0).any() & (shifts.changes <= _MOST_SHIFTS)
         failures = jnp.where(same, state.failures, 0)
         kept = _State(
@@ -94,6 +94,13 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
             select(refit, shifts, state.shifts),
             refit,
             last & ~refit,
+        )
+        # Components that were chosen while a bar still held the label are chosen again.
+        afresh = kept._replace(
+            best=summit._replace(params=start), components=zero + 1, failures=zero
+        )
+        kept = select(
+            refit & ((shifts.by_label != 0) & (state.shifts.by_label == 0)).any(), afresh, kept
         )
         return select(same | pays, kept, state._replace(failures=state.failures + 1))
 
@@ -130,14 +137,17 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
     return Found(loss.unpack(params), count, converged)
 
 
-def _shifted(old: _Shifts, loss: MixtureLoss, params: Array, variance: Array) -> _Shifts:
+def _shifted(
+    old: _Shifts, loss: MixtureLoss, params: Array, variance: Array, last: Array
+) -> _Shifts:
     """Moves `by_label` to where the bars say nothing of the label beyond the truth.
 
     The working model's slope on a bar shows what it still says. That slope is the label's
-    remaining part of the bar, over the bar's residual variance, which the secant measures.
+    remaining part of the bar, over the bar's residual variance, which the secant measures. Too
+    few components would also leave a slope, so only the `last` climb can show that there is one.
     """
     slopes, variances = (loss.unpack(x).outcome.by_design for x in (params, variance))
-    needed = jnp.where(old.by_label != 0, 0.3, 3.5) ** 2 * variances
+    needed = jnp.where(old.by_label != 0, 0.3, jnp.where(last, 4.0, jnp.inf)) ** 2 * variances
     acts = loss.setting.bars[None] & (slopes * slopes > needed) & (slopes != 0)
     secant = old.step / (old.slopes - slopes)
     residual = jnp.where((old.step != 0) & (secant > 0), jnp.minimum(secant, 1), 0.25)

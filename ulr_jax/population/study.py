@@ -224,6 +224,7 @@ def localise(
         informative, rate = population.form.informative[at], population.label_mean
         both = (with_bars(x, evidence, basis, layout, informative) for x in (design, covariates))
         design, covariates = (_unlabelled(x, mixture.by_label, rate, labels, counts) for x in both)
+        covariates = for_gates(covariates, mixture.by_label)
     live = modelled | newly
     idle = xp.diag(xp.where(live, 0, 1).astype(dtype))[None]
     return Local(
@@ -266,6 +267,11 @@ def _impute(
     white = xp.where(last[:, None], 0, dot(linalg.inverse_root(ordered), gaps))
     guess = xp.where(unknown[:, None], mean[:, None] + dot(root, white), values)
     return guess, xp.where(last[None], root, 0)
+
+
+def for_gates(design: AnyArray, by_label: AnyArray) -> AnyArray:
+    """Without the bars that had a label taken off: if they have few values, those would reveal it."""
+    return namespace(design, by_label).where((by_label != 0).any(axis=0)[:, None], 0, design)
 
 
 def without_labels(design: AnyArray, by_label: AnyArray, deviations: AnyArray) -> AnyArray:
