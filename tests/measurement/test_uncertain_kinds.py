@@ -69,7 +69,7 @@ def test_plain_features_take_midpoints_limits_and_means():
 
 def test_exact_columns_and_shared_errors_take_the_cheap_path():
     cells = scale_features(ulr.Gaussian(VALUES, np.tile([0, 0.5], (4, 1))), None, "latent")[0]
-    assert cells.sd.columns == (1,) and cells.sd.array.shape == (1, 1)
+    assert cells.noisy == (1,) and cells.sd.shape == (1, 1)
     assert scale_features(ulr.Interval(VALUES, VALUES), None, "latent")[0].ends is None
 
 

@@ -30,7 +30,10 @@ _MOST_INDEPENDENT = 2.0**22
 
 
 class Sample(NamedTuple):
-    """The training rows in the coordinates of a `Layout`. `Setting` explains the fields."""
+    """The training rows in the coordinates of a `Layout`. `Setting` explains the fields.
+
+    Here `bars` is (k, p), with a one for the row of the design that holds each column's bar.
+    """
 
     rows: Rows
     weights: Weights
@@ -53,7 +56,8 @@ class Sample(NamedTuple):
         labels = namespace(labels, weights).where(weights.shares[None] > 0, labels, 0)
         rows = training_rows(readings, basis, layout, labels, weights.shares, informative)
         live = basis.modelled[np.array(layout.noisy, int)]
-        bars = np.repeat([False, True, False], [len(layout.exact), len(layout.barred), 1])
+        owners = [-1] * len(layout.exact) + [*layout.barred, -1]
+        bars = np.equal.outer(np.array(layout.noisy, int), owners).astype(weights.shares.dtype)
         variance = prior_variance(rows, weights, live)
         return cls(
             rows,
@@ -103,9 +107,9 @@ def plan(
     if is_concrete(sizes):
         capacity = sizes[max(room, 1) - 1]
     else:
-        capacity = needed(np.True_, *(np.ones(len(x), bool) for x in (sample.live, sample.bars)))[
-            -1
-        ]
+        capacity = needed(
+            np.True_, *(np.ones(len(x), bool) for x in (sample.live, sample.rows.design))
+        )[-1]
     labelled = len(sample.label_mean) > 0 and not surely_none(form.joint)
     return room, Program(
         min(int(capacity), MAX_PARAMETERS), labelled, exclusive and labelled, sharded
@@ -153,7 +157,12 @@ def loss_of(
         mixture = mixture.moved(picked, jnp.eye(len(rows.design), dtype=dtype))
     units, live, variance = per_column
     setting = Setting(
-        units, sample.label_mean, live, sample.bars, program.exclusive, program.labelled
+        units,
+        sample.label_mean,
+        live,
+        sample.bars.sum(axis=0) > 0,
+        program.exclusive,
+        program.labelled,
     )
     weights = sample.weights.shares * jnp.minimum(sample.weights.independent, _MOST_INDEPENDENT)
     roots = mixture._replace(covariances=linalg.cholesky(mixture.covariances))
@@ -178,9 +187,9 @@ def _fit_mixture(
 ) -> Fitted:
     loss, picked = loss_of(sample, _with_starts(sample, normal, program.exclusive), form, program)
     found = search(loss, room, tol)
-    return Fitted(
-        from_roots(found.roots, picked), form._replace(components=found.components), found.converged
-    )
+    informative = form.informative & (matmul(sample.bars, found.dropped.astype(tol.dtype)) == 0)
+    form = form._replace(components=found.components, informative=informative)
+    return Fitted(from_roots(found.roots, picked), form, found.converged)
 
 
 def _with_starts(sample: Sample, normal: Mixture, exclusive: bool) -> Mixture:
@@ -190,7 +199,7 @@ def _with_starts(sample: Sample, normal: Mixture, exclusive: bool) -> Mixture:
     deviations = (sample.rows.labels - rate[:, None]) * sample.weights.shares[None]
     variance = (rate if exclusive else rate * (1 - rate))[:, None]
     slopes = matmul(deviations, design.T) / variance
-    mostly = sample.bars & (matmul(variance[:, 0], slopes * slopes) > 0.3)
+    mostly = (sample.bars.sum(axis=0) > 0) & (matmul(variance[:, 0], slopes * slopes) > 0.3)
     odds, by_label = jax.lax.stop_gradient((odds, jnp.where(mostly[None], slopes, 0)))
     outcome = normal.outcome._replace(
         by_design=jnp.asarray(normal.outcome.by_design).at[:, -1].set(odds)

@@ -154,12 +154,8 @@ class MixtureLoss(Objective):
     def free(self) -> Array:
         return self.rank <= self.form.components
 
-    def with_form(self, components: Array, by_label: Array) -> "MixtureLoss":
-        form, base = (
-            self.form._replace(components=components),
-            self.base._replace(by_label=by_label),
-        )
-        return dataclasses.replace(self, form=form, base=base)
+    def with_components(self, count: Array) -> "MixtureLoss":
+        return dataclasses.replace(self, form=self.form._replace(components=count))
 
     def pack(self, roots: Mixture) -> Array:
         return ravel(roots)[0][self.index]

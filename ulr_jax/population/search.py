@@ -16,6 +16,7 @@ from jax import Array, lax
 from ulr_jax import linalg
 from ulr_jax.matrices.scaling import spread_fractions
 from ulr_jax.population.ascent import Summit, climb
+from ulr_jax.population.label_in_bars import Cleaning
 from ulr_jax.population.objective import MixtureLoss
 from ulr_jax.population.population import Mixture
 from ulr_jax.population.screening import standardised
@@ -25,28 +26,14 @@ from ulr_jax.tracing import AnyArray, matmul, select
 
 SEARCHED_ROWS = 2**15
 _TRIES = 2
-_MOST_SHIFTS = 12
 _ROUGH, _ROUGH_STEPS, _FINAL_STEPS = 0.3, 50, 300
 
 
 class Found(NamedTuple):
     roots: Mixture
     components: Array
+    dropped: Array
     converged: Array
-
-
-class _Shifts(NamedTuple):
-    """The secant search for `Mixture.by_label`: each field but the last is (T, p).
-
-    Attributes:
-        step, slopes: The last change of `by_label`, and the working model's slopes before it.
-        changes: How many have been made.
-    """
-
-    by_label: Array
-    step: Array
-    slopes: Array
-    changes: Array
 
 
 class _State(NamedTuple):
@@ -54,7 +41,7 @@ class _State(NamedTuple):
     components: Array
     price: Array
     failures: Array
-    shifts: _Shifts
+    cleaning: Cleaning
     refit: Array  # Whether the next climb keeps the components as they are.
     finished: Array
 
@@ -72,7 +59,7 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         same = state.refit | last
         count = state.components + jnp.where(same, 0, 1).astype(jnp.int32)
         split = sample.pack(_split(sample.unpack(state.best.params), state))
-        trial = sample.with_form(count, state.shifts.by_label)
+        trial = state.cleaning.applied(sample).with_components(count)
         # A clear gain needs no precision to be seen, until the last climb.
         enough = jnp.where(last & (sample is fixed), goal, _ROUGH)
         steps = jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS)
@@ -83,76 +70,48 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         price = jnp.where(trial.free, 1 - shrinkage, 0).sum()
         gain = summit.at.likelihood - state.best.at.likelihood
         pays = gain > jnp.maximum(price - state.price, 0) + toll
-        shifts = _shifted(state.shifts, trial, summit.params, variance, last)
-        refit = same & (shifts.step != 0).any() & (shifts.changes <= _MOST_SHIFTS)
-        failures = jnp.where(same, state.failures, 0)
-        kept = _State(
-            summit,
-            count,
-            price,
-            failures,
-            select(refit, shifts, state.shifts),
-            refit,
-            last & ~refit,
-        )
+        cleaning, changed = state.cleaning.advanced(trial, summit.params, variance, last)
+        refit, failures = same & changed, jnp.where(same, state.failures, 0)
+        cleaning = select(refit, cleaning, state.cleaning)
+        kept = _State(summit, count, price, failures, cleaning, refit, last & ~refit)
         # Components that were chosen while a bar still held the label are chosen again.
         afresh = kept._replace(
             best=summit._replace(params=start), components=zero + 1, failures=zero
         )
-        kept = select(
-            refit & ((shifts.by_label != 0) & (state.shifts.by_label == 0)).any(), afresh, kept
-        )
+        kept = select((cleaning.touched & ~state.cleaning.touched).any(), afresh, kept)
         return select(same | pays, kept, state._replace(failures=state.failures + 1))
 
-    start, zero, by_label = sample.pack(sample.base), jnp.int32(0), fixed.base.by_label
+    start, zero = sample.pack(sample.base), jnp.int32(0)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: sample.evaluate(start)))
-    shifts = _Shifts(by_label, jnp.zeros_like(by_label), jnp.zeros_like(by_label), zero)
+    cleaning = Cleaning.start(fixed.base.by_label)
     state = _State(
         Summit(start, blank, goal, zero),
         zero + 1,
         jnp.zeros((), dtype),
         zero,
-        shifts,
+        cleaning,
         jnp.bool_(True),
         jnp.bool_(False),
     )
     state = lax.while_loop(lambda state: ~state.finished, advance, state)
-    best, count, by_label = state.best, state.components, state.shifts.by_label
+    best, count, cleaning = state.best, state.components, state.cleaning
     if sample is not fixed:
         information = best.at.information * total / sample.weights.sum()
         best = climb(
-            fixed.with_form(count, by_label),
+            cleaning.applied(fixed).with_components(count),
             best.params,
             jnp.maximum(goal, _ROUGH),
             jnp.int32(_ROUGH_STEPS),
             information,
         )
 
-    loss, zeros = loss.with_form(count, by_label), jnp.zeros_like(start)
+    loss, zeros = cleaning.applied(loss).with_components(count), jnp.zeros_like(start)
     params = attach_derivative(
         best.params, Problem(loss, None, zeros, loss.free, zeros, False), True
     )
     # A rise of 1 is what moving a single parameter by 1.4 standard errors would give.
     converged = (best.remaining < 1) & jnp.isfinite(best.at.value)
-    return Found(loss.unpack(params), count, converged)
-
-
-def _shifted(
-    old: _Shifts, loss: MixtureLoss, params: Array, variance: Array, last: Array
-) -> _Shifts:
-    """Moves `by_label` to where the bars say nothing of the label beyond the truth.
-
-    The working model's slope on a bar shows what it still says. That slope is the label's
-    remaining part of the bar, over the bar's residual variance, which the secant measures. Too
-    few components would also leave a slope, so only the `last` climb can show that there is one.
-    """
-    slopes, variances = (loss.unpack(x).outcome.by_design for x in (params, variance))
-    needed = jnp.where(old.by_label != 0, 0.3, jnp.where(last, 4.0, jnp.inf)) ** 2 * variances
-    acts = loss.setting.bars[None] & (slopes * slopes > needed) & (slopes != 0)
-    secant = old.step / (old.slopes - slopes)
-    residual = jnp.where((old.step != 0) & (secant > 0), jnp.minimum(secant, 1), 0.25)
-    step = jnp.where(acts, jnp.clip(slopes * residual, -0.6, 0.6), 0)
-    return _Shifts(old.by_label + step, step, slopes, old.changes + 1)
+    return Found(loss.unpack(params), count, cleaning.dropped, converged)
 
 
 def ridged(information: Array) -> Array:

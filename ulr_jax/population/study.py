@@ -270,7 +270,7 @@ def _impute(
 
 
 def for_gates(design: AnyArray, by_label: AnyArray) -> AnyArray:
-    """Without the bars that had a label taken off: if they have few values, those would reveal it."""
+    """Without the bars that had a label taken off, whose values might reveal it."""
     return namespace(design, by_label).where((by_label != 0).any(axis=0)[:, None], 0, design)
 
 
