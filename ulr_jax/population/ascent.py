@@ -15,6 +15,7 @@ from ulr_jax.tracing import inner, matmul, select
 
 _FAST_RISE = 3.0
 _REFRESH = 25
+_SMALL_BESIDE_LEAD = 0.01
 
 
 class Summit(NamedTuple):
@@ -34,9 +35,17 @@ class _State(NamedTuple):
 
 
 def climb(
-    loss: MixtureLoss, start: Array, goal: Array, max_steps: Array, information: Array | None = None
+    loss: MixtureLoss,
+    start: Array,
+    goal: Array,
+    max_steps: Array,
+    rival: Array,
+    information: Array | None = None,
 ) -> Summit:
-    """Until a step promises less than `goal`. Given an `information`, it computes none."""
+    """Until a step promises less than `goal`, or little beside the lead over a `rival` likelihood.
+
+    Given an `information`, it computes none.
+    """
 
     def advance(state: _State) -> _State:
         (params, old, _, steps), step = state.summit, state.step
@@ -87,7 +96,12 @@ def climb(
 
     def unfinished(state: _State) -> Array:
         summit = state.summit
-        return (summit.remaining > goal) & (summit.steps < max_steps) & (state.damping < 1e6)
+        enough = jnp.maximum(goal, _SMALL_BESIDE_LEAD * (summit.at.likelihood - rival))
+        return (
+            (summit.remaining > jnp.where(summit.steps > 0, enough, 0))
+            & (summit.steps < max_steps)
+            & (state.damping < 1e6)
+        )
 
     dtype, zeros = start.dtype, jnp.zeros_like(start)
     blank = Evaluation(

@@ -5,7 +5,7 @@ import numpy as np
 from ulr_jax.measurement.description import FAR, surely_none
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.population.basis import Weights, fit_basis, gather
-from ulr_jax.population.flexible import Fitted, Sample, extend
+from ulr_jax.population.flexible import LEAST_MIXED_ROWS, Fitted, Sample, extend
 from ulr_jax.population.normal import fit_normal
 from ulr_jax.population.population import Form, Mixture, Population
 from ulr_jax.population.row_algebra import dot
@@ -13,9 +13,9 @@ from ulr_jax.population.rows import on_host, to_host
 from ulr_jax.population.screening import screen
 from ulr_jax.population.study import Layout
 from ulr_jax.programs import stage
-from ulr_jax.tracing import AnyArray, namespace
+from ulr_jax.tracing import AnyArray, is_concrete, namespace
 
-MAX_COMPONENTS = 8
+MAX_COMPONENTS = 6
 MAX_LABELS = 8
 MAX_COLUMNS = 256
 """With more columns than this, the population is one normal."""
@@ -42,22 +42,11 @@ def fit_population(
         tol: That of `fit`; 0 goes to the limit of the precision.
     """
     inputs = (readings, counts, labels[: len(labels) * (len(labels) <= MAX_LABELS)], origin, tol)
+    few = is_concrete(counts) and Weights.of(np.asarray(counts)).independent < LEAST_MIXED_ROWS
     with on_host(*inputs) as now:
         if now:
-            return _fit(*to_host(inputs), exclusive)
-    return _fit_staged(*inputs, exclusive=exclusive)
-
-
-@stage(static=("exclusive",), heavy=True)
-def _fit_staged(
-    readings: Readings,
-    counts: AnyArray,
-    labels: AnyArray,
-    origin: AnyArray,
-    tol: AnyArray,
-    exclusive: bool,
-) -> Population:
-    return _fit(readings, counts, labels, origin, tol, exclusive)
+            return _fit(*to_host(inputs), exclusive, few)
+    return _fit_staged(*inputs, exclusive=exclusive, few=bool(few))
 
 
 def _fit(
@@ -67,7 +56,9 @@ def _fit(
     origin: AnyArray,
     tol: AnyArray,
     exclusive: bool,
+    few: bool,
 ) -> Population:
+    """`few` says that there are known to be too few rows for more than one normal."""
     xp, columns, dtype = namespace(counts), readings.shape[1], counts.dtype
     weights, tol = Weights.of(counts), xp.asarray(tol, dtype)
     basis, has_signal, computed = fit_basis(readings, weights, origin)
@@ -90,7 +81,7 @@ def _fit(
         determined = _is_determined(
             normal.reliability, live.sum().astype(dtype), weights.independent
         )
-    if room > 1:
+    if room > 1 and not few:
         findings = screen(sample.rows, weights, normal, live, computed)
         if sample.rows.evidence.sd.shape[-1] > 1 and not surely_none(findings.informative):
             narrow, layout = layout, layout.with_bars(findings.informative)
@@ -114,6 +105,9 @@ def _fit(
         readings.noisy,
         readings.replicated,
     )
+
+
+_fit_staged = stage(static=("exclusive", "few"), heavy=True)(_fit)
 
 
 def _is_determined(reliability: AnyArray, columns: AnyArray, rows: AnyArray) -> AnyArray:

@@ -26,6 +26,9 @@ from ulr_jax.tracing import AnyArray, is_concrete, matmul, namespace
 MAX_MIXED_COLUMNS = 32
 """With more noisy columns than this, the population is one normal."""
 
+LEAST_MIXED_ROWS = 100
+"""Likewise with fewer rows than this, whose shape is mostly chance."""
+
 _MOST_INDEPENDENT = 2.0**22
 
 
@@ -126,6 +129,7 @@ def extend(
 ) -> Fitted:
     """The mixture that the findings ask for, if there is room for its parameters."""
     wanted = (findings.shape | findings.joint) & (sample.live.sum() <= MAX_MIXED_COLUMNS)
+    wanted &= sample.weights.independent >= LEAST_MIXED_ROWS
     if surely_none(wanted):
         return normal
     form = normal.form._replace(joint=findings.joint, informative=findings.informative)

@@ -56,11 +56,14 @@ class Scored(NamedTuple):
         log_likelihood: (m,).
         scores: Its derivatives by each parameter but `by_label`, with the rows as a last axis.
         shape: (C, 4, k) weighted `hermite_sums` of each component's rows.
+        unseen: (C, k, p), positive where a component's readings scatter far less than it says, as
+            tied values do. That much of its slopes' curvature does not show in their scores.
     """
 
     log_likelihood: Array
     scores: Mixture
     shape: Array
+    unseen: Array
 
 
 def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights: Array) -> Scored:
@@ -124,7 +127,8 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
         None,
     )
     shape = jax.vmap(hermite_sums)(gaps, precisions, responsibility * weights[None])
-    return Scored(log_likelihood, scores, shape)
+    calm = weigh(precisions - 1.5 * gaps * gaps)
+    return Scored(log_likelihood, scores, shape, matmul(calm, (design * design * weights[None]).T))
 
 
 def _label_density(result: Conditional, outcome: Outcome, labels: Array, setting: Setting) -> Array:

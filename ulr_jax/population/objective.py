@@ -185,12 +185,17 @@ class MixtureLoss(Objective):
                 matmul(scores, weights),
                 gram,
                 scored.shape,
+                scored.unseen,
             )
 
         per_row = max(len(self.setting.live) ** 2, self.rows.evidence.numbers_per_row, size // 8)
-        likelihood, score, gram, shape = map_rows(
+        likelihood, score, gram, shape, unseen = map_rows(
             one_block, self.rows, self.weights, block_size(2 * per_row, self.sharded)
         )[1]
+        # A root's row acts on its column as slopes on further regressors would.
+        unseen, none = jnp.maximum(unseen, 0), jax.tree.map(jnp.zeros_like, roots)
+        below = jnp.tril(none.covariances + unseen[..., -1:], -1)
+        gram += jnp.diag(self.pack(none._replace(slopes=unseen, covariances=below)))
         value, slope, curvature = self.prior.terms(params)
         free = self.free
         return Evaluation(

@@ -63,7 +63,8 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         # A clear gain needs no precision to be seen, until the last climb.
         enough = jnp.where(last & (sample is fixed), goal, _ROUGH)
         steps = jnp.where(last, _FINAL_STEPS, _ROUGH_STEPS)
-        summit = climb(trial, jnp.where(same, state.best.params, split), enough, steps)
+        rival = jnp.where(same, jnp.inf, state.best.at.likelihood)
+        summit = climb(trial, jnp.where(same, state.best.params, split), enough, steps, rival)
 
         variance = jnp.diagonal(linalg.inverse(ridged(summit.at.information)))
         shrinkage = jnp.clip(jnp.nan_to_num(variance * summit.at.prior_curvature), 0, 1)
@@ -102,6 +103,7 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
             best.params,
             jnp.maximum(goal, _ROUGH),
             jnp.int32(_ROUGH_STEPS),
+            jnp.full((), jnp.inf, dtype),
             information,
         )
 
