@@ -52,15 +52,24 @@ def fits():
     assert_allclose(ulr.fit(placed, Y[:1200]).coef, ulr.fit(X[:1200], Y[:1200]).coef, rtol=1e-3)
 
 
+def longest_exchange(lowered):
+    pattern = r"= (.*) (?:all-reduce|all-gather|all-to-all|collective-permute)(?:-start)?\("
+    shapes = re.findall(r"\[([\d,]+)\]", " ".join(re.findall(pattern, lowered.compile().as_text())))
+    return max(int(size) for shape in shapes for size in shape.split(","))
+
+
 def traffic():
     """No exchange between devices may be as long as one device's rows."""
     for name, features in KINDS.items():
         task = shard_rows(prepare(features, Y, l2=1e-3, mesh=MESH).task)
-        program = jax.jit(fit_task).lower(task).compile().as_text()
-        pattern = r"= (.*) (?:all-reduce|all-gather|all-to-all|collective-permute)(?:-start)?\("
-        shapes = re.findall(r"\[([\d,]+)\]", " ".join(re.findall(pattern, program)))
-        assert shapes
-        assert max(int(size) for shape in shapes for size in shape.split(",")) < 100, name
+        assert longest_exchange(jax.jit(fit_task).lower(task)) < 100, name
+    # Under the caller's `jit`, with enough rows that the Hessian takes them in blocks.
+    x, y = np.resize(X, (8 * 1201, X.shape[1])), np.resize(Y, 8 * 1201)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("rows",))
+    placed = jax.device_put((x, y), NamedSharding(mesh, PartitionSpec("rows")))
+    fit = jax.jit(lambda x, y: ulr.fit(x, y).coef)
+    assert longest_exchange(fit.lower(*placed)) < 100
+    assert_allclose(fit(*placed), ulr.fit(x, y).coef, rtol=1e-3)
 
 
 def batches():

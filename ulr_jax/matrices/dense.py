@@ -1,5 +1,8 @@
 """Features held as one array."""
 
+import math
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -50,16 +53,21 @@ class DenseMatrix:
         block = gram_block(columns)
         if rows <= max(block, min(4096, 2**16 // (columns + 1))):
             return _gram(self.values, weights)
-        blocks = -(-rows // block)
-        size = -(-rows // blocks)
+        # The rows may be split evenly over devices. A block takes some from each part, so that none
+        # has to move.
+        parts = math.gcd(rows, jax.device_count())
+        length, blocks = rows // parts, -(-rows // block)
+        size = -(-length // blocks)
+        all_values = self.values.reshape(parts, length, columns)
+        all_weights = weights.reshape(parts, length)
 
         def add_block(total: Array, first: Array) -> tuple[Array, None]:
             # The last block steps back to stay in bounds; rows seen before get no weight.
-            start = jnp.minimum(first, rows - size)
-            new = start + jnp.arange(size) >= first
-            block_weights = jnp.where(new, lax.dynamic_slice_in_dim(weights, start, size), 0)
-            values = lax.dynamic_slice_in_dim(self.values, start, size)
-            return total + _gram(values, block_weights), None
+            start = jnp.minimum(first, length - size)
+            new = (start + jnp.arange(size) >= first)[None, :]
+            own = jnp.where(new, lax.dynamic_slice_in_dim(all_weights, start, size, 1), 0)
+            values = lax.dynamic_slice_in_dim(all_values, start, size, 1)
+            return total + _gram(values.reshape(parts * size, columns), own.ravel()), None
 
         zero = jnp.zeros((columns + 1, columns + 1), weights.dtype)
         return lax.scan(add_block, zero, jnp.arange(blocks) * size)[0]
