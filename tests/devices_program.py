@@ -63,8 +63,8 @@ def traffic():
     for name, features in KINDS.items():
         task = shard_rows(prepare(features, Y, l2=1e-3, mesh=MESH).task)
         assert longest_exchange(jax.jit(fit_task).lower(task)) < 100, name
-    # Under the caller's `jit`, with enough rows that the Hessian takes them in blocks.
-    x, y = np.resize(X, (8 * 1201, X.shape[1])), np.resize(Y, 8 * 1201)
+    # Under the caller's `jit`, with enough rows for a pilot fit and for a Hessian in blocks.
+    x, y = np.resize(X, (8 * 5003, X.shape[1])), np.resize(Y, 8 * 5003)
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("rows",))
     placed = jax.device_put((x, y), NamedSharding(mesh, PartitionSpec("rows")))
     fit = jax.jit(lambda x, y: ulr.fit(x, y).coef)

@@ -16,7 +16,7 @@ from ulr_jax.fitting.sizes import parameter_count
 from ulr_jax.fitting.solver_choice import WARM
 from ulr_jax.fitting.task import Task
 from ulr_jax.fitting.training import TrainingSet, training_set
-from ulr_jax.matrices.dense import DenseMatrix
+from ulr_jax.matrices.dense import DenseMatrix, even_parts
 from ulr_jax.matrices.scaling import spread_fractions
 from ulr_jax.solvers.problem import Limits, Solution, Start
 from ulr_jax.status import Status
@@ -99,13 +99,17 @@ def shared_start(task: Task) -> Start | None:
 
 
 def pilot_rows(task: Task) -> np.ndarray | None:
-    """An evenly spread sample that can stand in for tall dense data; None if none pays."""
+    """An evenly spread sample that can stand in for tall dense data; None if none pays.
+
+    It is taken at these places in each of the rows' `even_parts`, so that no row leaves its device.
+    """
     rows, size = task.shape[0], parameter_count(task)
     count = max(4096, min(_PILOT_ROWS_PER_PARAMETER * size, rows // 16))
     plain = isinstance(task.features, DenseMatrix) and task.tactics.direct
     if not plain or rows < 8 * count or count < 30 * size:
         return None
-    return (spread_fractions(count) * rows).astype(np.int32)
+    parts = even_parts(rows)
+    return (spread_fractions(-(-count // parts)) * (rows // parts)).astype(np.int32)
 
 
 def pilot(task: Task, l1: AnyArray, l2: AnyArray) -> Start:
@@ -120,10 +124,15 @@ def _pilot_fit(task: Task, l1: AnyArray, l2: AnyArray, rough: bool) -> Solution:
     """A fit to all rows, or to `pilot_rows`, that ends with exact curvature."""
     (task, l1, l2), rows = lax.stop_gradient((task, l1, l2)), pilot_rows(task)
     if rows is not None:
-        targets, weights, offset = jax.tree.map(
-            lambda array: array[..., rows], (task.targets, task.weights, task.offset)
-        )
-        features = DenseMatrix(task.features.values[rows])
+        parts, columns = even_parts(task.shape[0]), task.shape[1]
+
+        def sample(array: AnyArray) -> AnyArray:
+            stack = array.shape[:-1]
+            return array.reshape(*stack, parts, -1)[..., rows].reshape(*stack, -1)
+
+        targets, weights, offset = jax.tree.map(sample, (task.targets, task.weights, task.offset))
+        values = task.features.values.reshape(parts, task.shape[0] // parts, columns)[:, rows]
+        features = DenseMatrix(values.reshape(parts * len(rows), columns))
         task = dataclasses.replace(
             task, features=features, targets=targets, weights=weights, offset=offset
         )

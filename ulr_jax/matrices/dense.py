@@ -53,9 +53,7 @@ class DenseMatrix:
         block = gram_block(columns)
         if rows <= max(block, min(4096, 2**16 // (columns + 1))):
             return _gram(self.values, weights)
-        # The rows may be split evenly over devices. A block takes some from each part, so that none
-        # has to move.
-        parts = math.gcd(rows, jax.device_count())
+        parts = even_parts(rows)  # A block takes rows from each, so that none leaves its device.
         length, blocks = rows // parts, -(-rows // block)
         size = -(-length // blocks)
         all_values = self.values.reshape(parts, length, columns)
@@ -71,6 +69,11 @@ class DenseMatrix:
 
         zero = jnp.zeros((columns + 1, columns + 1), weights.dtype)
         return lax.scan(add_block, zero, jnp.arange(blocks) * size)[0]
+
+
+def even_parts(rows: int) -> int:
+    """The most parts that these rows can be sharded into. A trace cannot see whether they are."""
+    return math.gcd(rows, jax.device_count())
 
 
 def gram_block(columns: int) -> int:

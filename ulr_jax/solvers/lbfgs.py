@@ -14,11 +14,11 @@ def approach(problem: Problem, initial: Array, limits: Limits) -> tuple[Array, A
     """Parameters near the optimum of a smooth problem, and the steps taken."""
     import optax
 
-    frame = centring(problem.loss.curvature_moments(initial), problem.l2, problem.free)
-    scale = jnp.sqrt(frame.inverse_diagonal)
+    basis = centring(problem.loss.curvature_moments(initial), problem.l2, problem.free)
+    scale = jnp.sqrt(basis.inverse_diagonal)
 
     def params_at(point: Array) -> Array:
-        return initial + frame.to_params(scale * point)
+        return initial + basis.to_params(scale * point)
 
     @jax.custom_jvp
     def objective(point: Array) -> Array:
@@ -27,7 +27,7 @@ def approach(problem: Problem, initial: Array, limits: Limits) -> tuple[Array, A
     @objective.defjvp
     def derivative(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         value, gradient = problem.value_and_grad(params_at(primals[0]))
-        return value, jnp.sum(scale * frame.centre(gradient) * tangents[0])
+        return value, jnp.sum(scale * basis.centre(gradient) * tangents[0])
 
     optimiser = optax.lbfgs()
     evaluate: Any = optax.value_and_grad_from_state(objective)

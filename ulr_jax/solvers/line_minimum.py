@@ -18,6 +18,7 @@ class Move(NamedTuple):
     """The multiple taken."""
     gradient_change: Array
     place: Any
+    """What the next move needs to know about the point reached."""
 
 
 Mover = Callable[[Any, Array, Array, AnyArray], Move]

@@ -17,7 +17,7 @@ from ulr_jax.solvers.newton_cg import MAX_CG_STEPS, SEPARATING_ACCURACY, MatrixF
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, inner
 
-_LONGEST_STEP = 8.0  # From zero, in the frame, where features are of order one.
+_LONGEST_STEP = 8.0  # From zero, in the centred basis, where features are of order one.
 
 
 class _Iterate(NamedTuple):
@@ -32,12 +32,12 @@ class _Iterate(NamedTuple):
     place: Any
 
 
-def _within_reach(frame: Centring, problem: Problem, params: Array, gradient: Array) -> Centring:
+def _within_reach(basis: Centring, problem: Problem, params: Array, gradient: Array) -> Centring:
     """Bounds each parameter's own step. A column whose rows are all saturated has no curvature."""
     violation = jnp.abs(problem.violation(params, gradient))
-    bound, inverse = (_LONGEST_STEP + jnp.abs(params) / 4) / violation, frame.inverse_diagonal
+    bound, inverse = (_LONGEST_STEP + jnp.abs(params) / 4) / violation, basis.inverse_diagonal
     too_far = (inverse > bound) | ((inverse == 0) & (bound < jnp.inf))
-    return frame._replace(inverse_diagonal=jnp.where(too_far, bound, inverse))
+    return basis._replace(inverse_diagonal=jnp.where(too_far, bound, inverse))
 
 
 def _direction(state: _Iterate, violation: Array, inverse_diagonal: Array) -> tuple[Array, Array]:
@@ -66,8 +66,8 @@ class ProjectedCG(MatrixFree):
     ) -> Array:
         move, place = (follow_loss if self.nonlinear else follow_model)(problem, params)
         moments = problem.loss.curvature_moments(params)
-        frame = centring(moments, problem.l2, problem.free)
-        frame = _within_reach(frame, problem, params, gradient)
+        basis = centring(moments, problem.l2, problem.free)
+        basis = _within_reach(basis, problem, params, gradient)
         usual = 0.01 if self.nonlinear else 0.1
         accuracy = jnp.where(problem.may_diverge, SEPARATING_ACCURACY, usual)
         wanted = goal < jnp.inf
@@ -77,7 +77,7 @@ class ProjectedCG(MatrixFree):
         def advance(state: _Iterate) -> _Iterate:
             point = state.point
             violation = jnp.where(problem.free, problem.violation(point, state.gradient), 0)
-            step, reach = _direction(state, violation, frame.inverse_diagonal)
+            step, reach = _direction(state, violation, basis.inverse_diagonal)
             longest: AnyArray = jnp.inf
             if problem.l1 is not None:
                 side = jnp.sign(jnp.where(point == 0, -violation, point))
@@ -87,9 +87,9 @@ class ProjectedCG(MatrixFree):
                 longest = to_zero.min()
             fall = -inner(violation, step)
             best, length, gradient_change, place = move(
-                state.place, frame.to_params(step), fall, longest
+                state.place, basis.to_params(step), fall, longest
             )
-            gradient_change, useful = frame.centre(gradient_change), length > 0
+            gradient_change, useful = basis.centre(gradient_change), length > 0
             gained = jnp.where(useful, length * fall * (1 - length / best / 2), 0)
             point += length * step
             if problem.l1 is not None:
@@ -118,7 +118,7 @@ class ProjectedCG(MatrixFree):
         zero, zeros = jnp.zeros((), params.dtype), jnp.zeros_like(params)
         first = _Iterate(
             params,
-            frame.centre(gradient),
+            basis.centre(gradient),
             zeros,
             zeros,
             zero + 0.5,
@@ -128,4 +128,4 @@ class ProjectedCG(MatrixFree):
             place,
         )
         last = lax.while_loop(unfinished, advance, first)
-        return frame.to_params(last.point - params)
+        return basis.to_params(last.point - params)

@@ -19,6 +19,8 @@ from ulr_jax.tracing import AnyArray, matmul
 
 
 class _Face(NamedTuple):
+    """A point, and the signs that fix a face of the L1 ball, on which the model is smooth."""
+
     point: Array
     gradient: Array  # Of the quadratic model, at `point`.
     sign: Array
