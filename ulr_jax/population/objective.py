@@ -154,12 +154,8 @@ class MixtureLoss(Objective):
     def free(self) -> Array:
         return self.rank <= self.form.components
 
-    def with_form(self, components: Array, by_label: Array) -> "MixtureLoss":
-        form, base = (
-            self.form._replace(components=components),
-            self.base._replace(by_label=by_label),
-        )
-        return dataclasses.replace(self, form=form, base=base)
+    def with_components(self, count: Array) -> "MixtureLoss":
+        return dataclasses.replace(self, form=self.form._replace(components=count))
 
     def pack(self, roots: Mixture) -> Array:
         return ravel(roots)[0][self.index]
@@ -189,12 +185,17 @@ class MixtureLoss(Objective):
                 matmul(scores, weights),
                 gram,
                 scored.shape,
+                scored.unseen,
             )
 
         per_row = max(len(self.setting.live) ** 2, self.rows.evidence.numbers_per_row, size // 8)
-        likelihood, score, gram, shape = map_rows(
+        likelihood, score, gram, shape, unseen = map_rows(
             one_block, self.rows, self.weights, block_size(2 * per_row, self.sharded)
         )[1]
+        # A root's row acts on its column as slopes on further regressors would.
+        unseen, none = jnp.maximum(unseen, 0), jax.tree.map(jnp.zeros_like, roots)
+        below = jnp.tril(none.covariances + unseen[..., -1:], -1)
+        gram += jnp.diag(self.pack(none._replace(slopes=unseen, covariances=below)))
         value, slope, curvature = self.prior.terms(params)
         free = self.free
         return Evaluation(
