@@ -256,7 +256,8 @@ def test_the_raw_kepler_table(data_folder, run, advice):
         assert advice(line) == expected
         line += f" {expected}"
     assert "--drop-incomplete" in run(line, 1)
-    output = run(f"{line} --drop-incomplete")
+    # This is about reading the table. Correcting nine such columns takes minutes.
+    output = run(f"{line} --drop-incomplete --method average")
     assert "6,694 observations, 9 features; koi_disposition = CONFIRMED (positive)" in output
     assert "Kept 7,140 of 9,564 rows" in output and "Dropped 446 of 7,140" in output
 
