@@ -4,6 +4,10 @@ from pathlib import Path
 import jax
 import pytest
 
+# An implicit broadcast or a silent change of precision is an error in every test.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
 # Most of the suite's time is compilation, and many tests compile the same programs.
 if "JAX_COMPILATION_CACHE_DIR" in os.environ:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -16,6 +20,13 @@ def data_folder():
     if not folder:
         pytest.skip("set ULR_JAX_DATA to a folder of data sets")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def standard_promotion():
+    """For users' programs, which run with JAX's defaults."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_python_blocks_run(page, tmp_path, monkeypatch, request):
+def test_python_blocks_run(page, tmp_path, monkeypatch, request, standard_promotion):
     code = blocks(page, "python")
     if "ULR_JAX_DATA" in "".join(code):
         monkeypatch.setenv("ULR_JAX_DATA", os.fspath(request.getfixturevalue("data_folder")))

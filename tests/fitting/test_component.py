@@ -20,7 +20,8 @@ def train(loss, params, optimiser, steps):
         params, state = carry
         value, grad = jax.value_and_grad(loss)(params)
         extra = {"value": value, "grad": grad, "value_fn": loss}
-        updates, state = optimiser.update(grad, state, params, **extra)
+        with jax.numpy_dtype_promotion("standard"):  # optax mixes step counts with floats.
+            updates, state = optimiser.update(grad, state, params, **extra)
         return (optax.apply_updates(params, updates), state), None
 
     optimiser = optax.with_extra_args_support(optimiser)
@@ -117,7 +118,9 @@ def test_fit_is_a_layer_with_the_right_gradient(x64, options):
     optimiser = optax.adam(0.03)
     state, update = optimiser.init(params), jax.jit(optimiser.update)
     for _ in range(30):
-        updates, state = update(value_and_grad(params)[1], state)
+        gradient = value_and_grad(params)[1]
+        with jax.numpy_dtype_promotion("standard"):
+            updates, state = update(gradient, state)
         params = optax.apply_updates(params, updates)
     assert value_and_grad(params)[0] < before - 0.01
 

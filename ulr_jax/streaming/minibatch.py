@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -84,7 +85,8 @@ def _step(optimiser: "optax.GradientTransformation", task: Task, state: _State) 
     params, average, memory, steps, mean_value = state
     problem: Problem = penalised_problem(task, training_set(task), task.l1, task.l2)[0]
     value, gradient = problem.value_and_grad(params)
-    update, memory = optimiser.update(problem.violation(params, gradient), memory, params)
+    with jax.numpy_dtype_promotion("standard"):  # optax mixes its step counts with floats.
+        update, memory = optimiser.update(problem.violation(params, gradient), memory, params)
     params += jnp.where(problem.free, update, 0)
     # Polynomial-decay averaging forgets the start without knowing the stream's length.
     share: Array = 4 / (steps.astype(params.dtype) + 4)
