@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.measurement.readings import Columns
-from ulr_jax.tracing import AnyArray, contract, matmul, pytree, sum_along
+from ulr_jax.tracing import AnyArray, contract, matmul, pytree, repeat_along, sum_along
 
 
 @pytree
@@ -104,7 +104,8 @@ class Posterior:
         first, second = np.tril_indices(len(self.placement))
         each = jnp.asarray(self.covariance)[:, np.flatnonzero(first == second)]
         if self.offsets is not None and self.log_shares is not None:
-            each = (each + self.offsets * self.offsets) * jnp.exp(self.log_shares)[:, None]
+            shares = repeat_along(jnp.exp(self.log_shares), self.offsets.shape[1], axis=1)
+            each = (each + self.offsets * self.offsets) * shares
         total = matmul(self.placement.T, sum_along(each))
         parts = [
             (part.array if part.array.ndim == 2 else jnp.diagonal(part.array).T, part.index)
