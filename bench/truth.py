@@ -332,7 +332,7 @@ def _real(seeds, studies):
 
 def _own(seeds, studies):
     """Further worlds, for the record: the first coefficient's ratio; then the other gaps."""
-    for name, world in worlds.OWN.items():
+    for name, world in (worlds.OWN | worlds.FURTHER).items():
         yield name, partial(_judge_bias, world, seeds or 5, 0.08)
 
 

@@ -1,7 +1,8 @@
 """Simulated studies whose true feature values are known.
 
 A world is a function of `seed` and `rows` that returns a `Study`. The first column is always an
-uncertain one. `ONE_COLUMN`, `PROPORTIONAL`, `SIX_COLUMNS`, `EDGES` and `OWN` hold them by name.
+uncertain one. `ONE_COLUMN`, `PROPORTIONAL`, `SIX_COLUMNS`, `EDGES`, `OWN` and `FURTHER` hold
+them by name. `OWN` were written before the correction, and `FURTHER` while it was tuned.
 """
 
 from functools import partial
@@ -345,4 +346,26 @@ OWN = {
     "three classes": three_classes,
     "bounded score": bounded_score,
     "curved pair": curved_pair,
+}
+
+
+def _sd_by_both(rng, x, z, y):
+    return _noisy(rng, x, 0.6 * np.exp(0.5 * x - 0.6 * (y - 0.4) + 0.3 * rng.normal(size=len(x))))
+
+
+def _laboratories_by_both(rng, x, z, y):
+    return _noisy(rng, x, np.where(x + 2 * y + rng.normal(size=len(x)) > 0.8, 0.3, 1.2))
+
+
+def _proportional_repeats(rng, x, z, y):
+    return x[:, None] * np.exp(0.4 * rng.normal(size=(len(x), 2)) - 0.08), None
+
+
+FURTHER = {
+    "sd by value and label": _one_column(_normal, _sd_by_both),
+    "laboratory by value and label": _one_column(_normal, _laboratories_by_both),
+    "skewed, two laboratories": _one_column(_lognormal(0.7), _laboratories),
+    "30% with zeros": _one_column(_half_zeros, _percent, 1),
+    "30% of either sign": _one_column(_normal, _percent, 1),
+    "repeats with 40% errors": _one_column(_lognormal(0.7), _proportional_repeats, 1),
 }

@@ -1,7 +1,7 @@
 """What estimating the population adds to a fit's variance.
 
 The population's equations and the coefficients' are stacked in one sandwich (Carroll, Ruppert,
-Stefanski and Crainiceanu, 2006, appendix A.6). The stack is triangular, so a row acts on the
+Stefanski and Crainiceanu, 2006). The stack is triangular, so a row acts on the
 coefficients in two ways: through its own score, and through the population. This is the second.
 """
 

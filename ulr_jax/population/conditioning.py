@@ -116,7 +116,7 @@ def condition(mean: AnyArray, covariance: AnyArray, evidence: Evidence) -> Condi
     """Joins a prior of (k, m) means and (k, k, ·) covariances with the evidence.
 
     An interval enters as the normal reading that gives its cell the right mean and variance,
-    given the rest of the row (expectation propagation: Minka, 2001).
+    given the rest of the row (expectation propagation).
     """
     if evidence.ends is None:
         return _condition_on_readings(mean, covariance, evidence)
