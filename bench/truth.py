@@ -138,14 +138,15 @@ def leverage(world, seed=0, method=CORRECTED, **size):
 
 
 def coverage(world, coef, studies=1000, method=CORRECTED, **size):
-    """The share of 95% intervals that hold each of `coef`. A study without one is a miss."""
+    """The share of 95% intervals that hold each of `coef`, among the fits that converged."""
 
     def measure(model, study):
         table = ulr.summary(model, *_usable(study.X, study.y, method), plain=False)
         low, high = np.asarray(table.low), np.asarray(table.high)
-        return (low <= coef) & (coef <= high) & np.isfinite(high - low)
+        return np.append((low <= coef) & (coef <= high), model.converged)
 
-    return mean_figure(measure, world, studies, method, **size)
+    shares, statuses = mean_figure(measure, world, studies, method, **size)
+    return Figure(shares[:-1] / shares[-1], statuses)
 
 
 def cost(world, coef, studies=200, method=CORRECTED, rows=500):

@@ -1,4 +1,4 @@
-"""The default correction in worlds that one normal does not describe. `bench.truth` has them all."""
+"""The default correction in worlds that one normal does not describe; see also `bench.truth`."""
 
 import dataclasses
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ulr_jax.fitting import correction
-from ulr_jax.fitting.features import correct, has_errors
+from ulr_jax.fitting.features import has_errors
 from ulr_jax.fitting.labels import encode_labels
 from ulr_jax.fitting.options import allowed_range
 from ulr_jax.fitting.padding import pad_task
@@ -22,10 +22,16 @@ from ulr_jax.status import ADVICE, ConvergenceWarning, Status
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
-def report(prepared: Prepared, status: AnyArray, fold_ids: AnyArray | None = None) -> None:
+def report(
+    prepared: Prepared,
+    status: AnyArray,
+    fold_ids: AnyArray | None = None,
+    population: correction.Population | None = None,
+) -> None:
     """Raises for invalid input, and warns of fits that did not converge. Silent when traced.
 
-    `fold_ids`, (repeats, m), say which rows the fits left out, if they were folds.
+    `fold_ids`, (repeats, m), say which rows the fits left out, if they were folds. A single fit
+    passes its `population`.
     """
     if status is Status.CONVERGED or not is_concrete(status):
         return
@@ -45,7 +51,7 @@ def report(prepared: Prepared, status: AnyArray, fold_ids: AnyArray | None = Non
         if count
     ]
     if counts[Status.NOT_IDENTIFIED] and has_errors(task) and eager(task):
-        findings += _explain_unidentified(task, prepared.feature_names)
+        findings += _explain_unidentified(task, prepared.feature_names, population)
     if findings:
         warnings.warn(" ".join(findings), ConvergenceWarning, stacklevel=3)
 
@@ -88,7 +94,9 @@ def _absent_classes(task: Task, fold_ids: AnyArray | None) -> list[int]:
     ]
 
 
-def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str]:
+def _explain_unidentified(
+    task: Task, names: tuple[str, ...] | None, population: correction.Population | None
+) -> list[str]:
     """Names the columns whose errors leave no signal; raises if one has no error variance."""
 
     def label(column: int) -> str:
@@ -99,9 +107,11 @@ def _explain_unidentified(task: Task, names: tuple[str, ...] | None) -> list[str
             f"no row has two readings of {label(column)}, so its error variance is unknown:"
             " join it as a plain array if it is exact, or as Gaussian(value, sd)"
         )
-    corrected = correct(pad_task(task))[0].features
-    identified = np.asarray(corrected.identified)[: task.shape[1]]
-    if identified.all() and not corrected.determined:
+    if population is None:
+        padded = pad_task(task)
+        population = correction.fit_population(padded, row_counts(padded))
+    identified = np.asarray(population.identified)[: task.shape[1]]
+    if identified.all() and not population.determined:
         return [
             f"With {len(task.features.noisy)} noisy columns and so few rows, some combinations of"
             " the columns cannot be told from pure error: add l2, chosen by cross_validate, or use"

@@ -103,7 +103,7 @@ def fit(
     prepared = prepare(**arguments)
     task = prepared.task if mesh is None else shard_rows(prepared.task)
     model = assemble(prepared, fit_task(task, start))
-    report(prepared, model.status)
+    report(prepared, model.status, population=model.population)
     return model
 
 

@@ -36,7 +36,7 @@ class Normal(NamedTuple):
 
     Attributes:
         pull, precision: r and the diagonal of A, as in `conditioning`; (k, ·).
-        reliability: The least share of the true variance that the readings reveal.
+        reliability: The share of the true variance that a row reveals, in the worst direction.
     """
 
     slopes: AnyArray
@@ -84,7 +84,11 @@ def fit_normal(
     root = xp.tril(fit.root)
     (pull, precision), (_, _, information) = _visit(*constant((fit, data)), size)
     idle = xp.diag(xp.where(live, 0, 1).astype(root.dtype))
-    reliability = linalg.eigh(dot(dot(root.T, information), root) + idle)[0][0]
+    levels, axes = linalg.eigh(dot(dot(root.T, information), root) + idle)
+    # A variance is learned from the rows' squared precisions, so a few good rows go a long way.
+    mean = xp.maximum(over_rows(precision, weights.shares), 1e-9)
+    uneven = over_rows((precision / mean[:, None]) ** 2, weights.shares)
+    reliability = levels[0] * xp.sqrt(dot(axes[:, 0] ** 2, uneven))
     return Normal(fit.slopes, dot(root, root.T), pull, precision, reliability, converged)
 
 
