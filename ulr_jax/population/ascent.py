@@ -14,7 +14,7 @@ from ulr_jax.population.objective import Evaluation, MixtureLoss
 from ulr_jax.tracing import inner, matmul, select
 
 _FAST_RISE = 3.0
-_REFRESH = 25
+_SOONEST_REFRESH, _LATEST_REFRESH = 3, 40
 _SMALL_BESIDE_LEAD = 0.01
 
 
@@ -34,6 +34,17 @@ class _State(NamedTuple):
     refresh: Array
 
 
+def _updated(curvature: Array, step: Array, change: Array) -> Array:
+    """BFGS, with Powell's damping to stay positive definite where the likelihood is not concave."""
+    image = matmul(curvature, step)
+    bend, measured = inner(step, image), inner(step, change)
+    mix = jnp.where(measured < 0.2 * bend, 0.8 * bend / (bend - measured), 1)
+    # A wild trial says little of the curvature here.
+    change = (mix * change + (1 - mix) * image) / jnp.maximum(measured / (30 * bend), 1)
+    update = jnp.outer(change, change) / inner(step, change) - jnp.outer(image, image) / bend
+    return curvature + jnp.where(jnp.isfinite(update).all(), update, 0)
+
+
 def climb(
     loss: MixtureLoss,
     start: Array,
@@ -50,9 +61,7 @@ def climb(
     def advance(state: _State) -> _State:
         (params, old, _, steps), step = state.summit, state.step
         new = loss.evaluate(params + step, information is None and state.refresh)
-        change, image = new.gradient - old.gradient, matmul(old.information, step)
-        bend = inner(step, image)
-        promised = -inner(old.gradient, step) - bend / 2
+        promised = -inner(old.gradient + matmul(old.information, step) / 2, step)
         # Float32 cannot resolve a small rise in a large sum, but the gradients can.
         noise = 16 * jnp.finfo(step.dtype).eps * (jnp.abs(old.value) + loss.weights.sum())
         rise = old.value - new.value
@@ -61,21 +70,15 @@ def climb(
         first = steps == 0
         accepted = first | ((rise > 0) & jnp.isfinite(new.gradient).all())
 
-        # Powell's damping keeps the update positive definite where the likelihood is not concave.
-        measured = inner(step, change)
-        mix = jnp.where(measured < 0.2 * bend, 0.8 * bend / (bend - measured), 1)
-        change = mix * change + (1 - mix) * image
-        update = jnp.outer(change, change) / inner(step, change) - jnp.outer(image, image) / bend
-        curvature = old.information + jnp.where(jnp.isfinite(update).all(), update, 0)
+        params, at = select(accepted, (params + step, new), (params, old))
+        curvature = old.information
         if information is None:
-            curvature = jnp.where(state.refresh, new.information, curvature)
-        params, at = select(
-            accepted, (params + step, new._replace(information=curvature)), (params, old)
-        )
+            curvature = jnp.where(state.refresh & accepted, new.information, curvature)
+        at = at._replace(information=_updated(curvature, step, new.gradient - old.gradient))
 
         ratio = rise / promised
         factor = jnp.where(
-            accepted, jnp.where(ratio > 0.6, 0.25, jnp.where(ratio > 0.25, 0.8, 2.0)), 6.0
+            accepted, jnp.where(ratio > 0.6, 0.25, jnp.where(ratio > 0.25, 0.8, 2.0)), 3.0
         )
         damping = jnp.clip(
             state.damping * jnp.where(first, 1.0, factor).astype(step.dtype), 1e-6, 1e6
@@ -88,8 +91,10 @@ def climb(
         solved = jnp.isfinite(step).all()
         # Heavy damping shortens a step without bringing the top any nearer.
         remaining = jnp.where(solved, -inner(at.gradient, step) * (0.5 + damping), jnp.inf)
-        refresh = jnp.where(accepted, first | (rise > _FAST_RISE), state.refresh) | ~solved
-        refresh |= steps % _REFRESH == _REFRESH - 1
+        refresh = jnp.where(
+            accepted, (rise > _FAST_RISE) & (steps % _SOONEST_REFRESH == 1), state.refresh
+        )
+        refresh |= ~solved | (steps % _LATEST_REFRESH == _LATEST_REFRESH - 1)
         return _State(
             Summit(params, at, remaining, steps + 1), jnp.where(solved, step, 0), damping, refresh
         )

@@ -16,7 +16,7 @@ from ulr_jax.population.objective import MixtureLoss
 from ulr_jax.tracing import matmul
 
 _SIGNIFICANT, _SETTLED = 4.0, 0.3
-_MOST_CHANGES = 12
+_MOST_CHANGES = 5
 
 
 class Cleaning(NamedTuple):

@@ -56,14 +56,16 @@ class Scored(NamedTuple):
         log_likelihood: (m,).
         scores: Its derivatives by each parameter but `by_label`, with the rows as a last axis.
         shape: (C, 4, k) weighted `hermite_sums` of each component's rows.
-        unseen: (C, k, p), positive where a component's readings scatter far less than it says, as
-            tied values do. That much of its slopes' curvature does not show in their scores.
+        unseen: (C, k, k), positive in a direction where a component's readings scatter far less
+            than it says, as tied values do. That much curvature does not show in the scores.
+        damping: (m,), under 1 for an outlier, whose squared score grows faster than its curvature.
     """
 
     log_likelihood: Array
     scores: Mixture
     shape: Array
     unseen: Array
+    damping: Array
 
 
 def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights: Array) -> Scored:
@@ -86,8 +88,8 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
         value = result.log_density
         if outcome is not None:
             value += jnp.where(form.joint, _label_density(result, outcome, labels, setting), 0)
-        precision = 1 / diagonal(result.joint)
-        return value.sum(), (value, (result.readings.values - mean) * precision, precision)
+        precision, gap = 1 / diagonal(result.joint), result.readings.values - mean
+        return value.sum(), (value, gap * precision, precision, total(gap * result.pull))
 
     outcome = Outcome(each_row(roots.outcome.by_truth), matmul(roots.outcome.by_design, design))
 
@@ -102,10 +104,10 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
             *inputs
         )
         by_root = product(root.T[..., None], by_covariance + by_covariance.swapaxes(0, 1))
-        return by_mean, by_root.swapaxes(0, 1), by_outcome, *extra
+        return by_mean, by_covariance, by_root.swapaxes(0, 1), by_outcome, *extra
 
-    by_mean, by_root, by_outcome, densities, gaps, precisions = map_leading(
-        component, roots[:2], form.components, jnp
+    by_mean, by_covariance, by_root, by_outcome, densities, gaps, precisions, distances = (
+        map_leading(component, roots[:2], form.components, jnp)
     )
     gated = for_gates(design, roots.by_label)
     used = (np.arange(len(roots.gates), dtype=np.int32) < form.components)[:, None]
@@ -127,8 +129,11 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
         None,
     )
     shape = jax.vmap(hermite_sums)(gaps, precisions, responsibility * weights[None])
-    calm = weigh(precisions - 1.5 * gaps * gaps)
-    return Scored(log_likelihood, scores, shape, matmul(calm, (design * design * weights[None]).T))
+    usual = setting.live.sum().astype(weights.dtype) + 8
+    damping = usual / jnp.maximum(total(weigh(distances)), usual)
+    # A − 1.5 r rᵀ, from the derivatives r and (r rᵀ − A) / 2.
+    calm = -2 * weigh(by_covariance) - weigh(jax.vmap(outer)(by_mean, by_mean)) / 2
+    return Scored(log_likelihood, scores, shape, matmul(calm, weights * damping**2), damping)
 
 
 def _label_density(result: Conditional, outcome: Outcome, labels: Array, setting: Setting) -> Array:

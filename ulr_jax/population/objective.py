@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax import linalg
 from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.population.mixture import Setting, score_rows
 from ulr_jax.population.population import Form, Mixture, Outcome
@@ -171,15 +172,14 @@ class MixtureLoss(Objective):
         def one_block(rows: Rows, weights: Array) -> tuple[None, tuple[Array, ...]]:
             scored = score_rows(roots, self.form, self.setting, rows, weights)
             leaves = [leaf.reshape(-1, len(weights)) for leaf in jax.tree.leaves(scored.scores)]
-            scores, blank = (
-                jnp.concatenate(leaves)[self.index],
-                jnp.zeros((size, size), params.dtype),
-            )
-            gram = blank
+            scores = jnp.concatenate(leaves)[self.index]
+            gram = blank = jnp.zeros((size, size), params.dtype)
+
+            def outer_products() -> Array:
+                return matmul(scores * (weights * scored.damping)[None], scores.T)
+
             if informed is not False:
-                gram = jax.lax.cond(
-                    informed, lambda: matmul(scores * weights[None], scores.T), lambda: blank
-                )
+                gram = jax.lax.cond(informed, outer_products, lambda: blank)
             return None, (
                 matmul(scored.log_likelihood, weights),
                 matmul(scores, weights),
@@ -192,10 +192,10 @@ class MixtureLoss(Objective):
         likelihood, score, gram, shape, unseen = map_rows(
             one_block, self.rows, self.weights, block_size(2 * per_row, self.sharded)
         )[1]
-        # A root's row acts on its column as slopes on further regressors would.
-        unseen, none = jnp.maximum(unseen, 0), jax.tree.map(jnp.zeros_like, roots)
-        below = jnp.tril(none.covariances + unseen[..., -1:], -1)
-        gram += jnp.diag(self.pack(none._replace(slopes=unseen, covariances=below)))
+        if informed is not False:
+            gram += jax.lax.cond(
+                informed, self._unseen_curvature, lambda _: jnp.zeros_like(gram), unseen
+            )
         value, slope, curvature = self.prior.terms(params)
         free = self.free
         return Evaluation(
@@ -206,6 +206,25 @@ class MixtureLoss(Objective):
             curvature,
             shape,
         )
+
+    def _unseen_curvature(self, unseen: Array) -> Array:
+        """From `Scored.unseen`. A root's columns act as slopes on further regressors would."""
+        levels, axes = linalg.eigh(unseen)
+        positive = matmul(axes * jnp.maximum(levels, 0)[:, None], axes.mT)
+        room, count, width = self.base.slopes.shape
+        component, column, regressor = np.indices((room, count, width + count), np.int32)
+        others = jax.tree.map(lambda leaf: np.full(leaf.shape, -1, np.int32), self.base)
+
+        def of_each(ids: np.ndarray) -> Array:
+            both = others._replace(slopes=ids[..., :width], covariances=ids[..., width:])
+            return jnp.asarray(ravel(both)[0])[self.index]
+
+        group, line = (
+            of_each(component * (width + count) + regressor),
+            of_each(component * count + column),
+        )
+        whole = positive.reshape(-1, count)[line][:, line % count]
+        return jnp.where((group[:, None] == group[None]) & (group >= 0)[None], whole, 0)
 
     def value_and_grad(self, params: Array) -> tuple[Array, Array]:
         return self.evaluate(params)[:2]
