@@ -127,7 +127,7 @@ def test_replicates_pool_their_error_variance():
     readings[0, :, 1:] = np.nan
     model = ulr.fit(ulr.Replicates(readings), Y)
     pooled = readings[1:].var(axis=-1, ddof=1).mean()
-    stored = model.population.error_variance / model.scaling.scale**2
+    stored = model.population.basis.error_variance / model.scaling.scale**2
     assert stored[0] == pytest.approx(pooled, rel=1e-5)
     one = ulr.predict_proba(model, ulr.Replicates(readings[:1]))
     same = ulr.predict_proba(model, ulr.Gaussian(readings[:1, :, 0], pooled**0.5))

@@ -26,6 +26,15 @@ class Summit(NamedTuple):
     remaining: Array
     steps: Array
 
+    @classmethod
+    def before(cls, loss: MixtureLoss, start: Array, information: Array | None = None) -> "Summit":
+        """At `start`, with nothing evaluated yet."""
+        zeros, zero = jnp.zeros_like(start), jnp.zeros((), start.dtype)
+        information = jnp.diag(zeros + 1) if information is None else information
+        shape = jnp.zeros((len(loss.base.gates), 4, len(loss.setting.live)), start.dtype)
+        blank = Evaluation(zero, zeros, zero, information, zeros, shape)
+        return cls(start, blank, zero + jnp.inf, jnp.int32(0))
+
 
 class _State(NamedTuple):
     summit: Summit
@@ -108,17 +117,8 @@ def climb(
             & (state.damping < 1e6)
         )
 
-    dtype, zeros = start.dtype, jnp.zeros_like(start)
-    blank = Evaluation(
-        jnp.zeros((), dtype),
-        zeros,
-        jnp.zeros((), dtype),
-        jnp.diag(zeros) if information is None else information,
-        zeros,
-        jnp.zeros((len(loss.base.gates), 4, len(loss.setting.live)), dtype),
-    )
-    summit = Summit(start, blank, jnp.full((), jnp.inf, dtype), jnp.int32(0))
-    damping = jnp.asarray(0.01 if information is None else 1e-4, dtype)
+    summit, zeros = Summit.before(loss, start, information), jnp.zeros_like(start)
+    damping = jnp.asarray(0.01 if information is None else 1e-4, start.dtype)
     return lax.while_loop(
         unfinished, advance, _State(summit, zeros, damping, jnp.bool_(True))
     ).summit

@@ -135,12 +135,14 @@ def extend(
     form = normal.form._replace(joint=findings.joint, informative=findings.informative)
     room, program = plan(sample, normal.mixture, form, exclusive, sharded)
 
+    room = namespace(room, wanted).where(wanted, room, 0).astype(np.int32)
+
     def compute() -> Fitted:
         found = _fit_mixture(sample, normal.mixture, form, room, tol, program=program)
         found = to_host(found) if namespace(sample) is np else found
         return choose(found.form.flexible, found, normal)
 
-    return branch(wanted & (room > 0), compute, normal)
+    return branch(room > 0, compute, normal)
 
 
 def loss_of(

@@ -120,6 +120,7 @@ class MixtureLoss(Objective):
         base: Gives the mixture's shapes, and its other parameters.
         index, rank: Of the parameters that may come into use; see `ranks`.
         prior: Of those.
+        information: If it is known, what `hessian` gives at any point.
     """
 
     rows: Rows
@@ -131,6 +132,7 @@ class MixtureLoss(Objective):
     rank: Array
     prior: Prior
     sharded: bool = static()
+    information: Array | None = None
 
     @classmethod
     def of(
@@ -230,7 +232,8 @@ class MixtureLoss(Objective):
         return self.evaluate(params)[:2]
 
     def hessian(self, params: Array) -> Array:
-        return self.evaluate(params, True).information
+        known = self.information
+        return self.evaluate(params, True).information if known is None else known
 
 
 def varying_rows(design: AnyArray, weights: AnyArray) -> AnyArray:

@@ -49,7 +49,10 @@ class _State(NamedTuple):
 
 
 def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
-    """The best mixture of at most `room` components, from `loss.base`; differentiable by `loss`."""
+    """The best mixture of at most `room` components, from `loss.base`; differentiable by `loss`.
+
+    With no room at all, the result is `loss.base`.
+    """
     fixed, tol = lax.stop_gradient((loss, tol))
     dtype, total = loss.weights.dtype, fixed.weights.sum()
     sample = _sample(fixed) if len(loss.weights) > 1.5 * SEARCHED_ROWS else fixed
@@ -80,11 +83,13 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         kept = _State(summit, count, price, failures, cleaning, refit, last & ~refit, state.polish)
         return select(same | pays, kept, state._replace(failures=state.failures + 1))
 
-    start, zero = sample.pack(sample.base), jnp.int32(0)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: sample.evaluate(start)))
-    cleaning = Cleaning.start(fixed.base.by_label)
-    yes, no, summit = jnp.bool_(True), jnp.bool_(False), Summit(start, blank, goal, zero)
-    state = _State(summit, zero + 1, jnp.zeros((), dtype), zero, cleaning, yes, no, no)
+    # Under `vmap` a branch is always taken, but a loop that no member needs is not.
+    zero, yes, no, idle = jnp.int32(0), jnp.bool_(True), jnp.bool_(False), room == 0
+    summit, cleaning = (
+        Summit.before(sample, sample.pack(sample.base)),
+        Cleaning.start(fixed.base.by_label),
+    )
+    state = _State(summit, zero + 1, jnp.zeros((), dtype), zero, cleaning, yes, no, idle)
     state = lax.while_loop(lambda state: ~state.finished, advance, state)
     best, count, cleaning = state.best, state.components, state.cleaning
     if sample is not fixed:
@@ -93,14 +98,17 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
             cleaning.applied(fixed).with_components(count),
             best.params,
             jnp.maximum(goal, _ROUGH),
-            jnp.int32(_ROUGH_STEPS),
+            jnp.where(idle, zero, _ROUGH_STEPS),
             jnp.full((), jnp.inf, dtype),
             information,
         )
 
-    loss, zeros = cleaning.applied(loss).with_components(count), jnp.zeros_like(start)
+    loss = dataclasses.replace(
+        cleaning.applied(loss).with_components(count), information=ridged(best.at.information)
+    )
+    zeros = jnp.zeros_like(best.params)
     params = attach_derivative(
-        best.params, Problem(loss, None, zeros, loss.free, zeros, False), True
+        best.params, Problem(loss, None, zeros, loss.free & ~idle, zeros, False), True
     )
     # The steps are capped. Where that cuts a climb short, as extreme tails can, the mixture still
     # fits better than one normal, and what is left to gain is small beside what was gained.
