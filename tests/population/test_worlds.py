@@ -65,7 +65,8 @@ def test_one_error_bar_does_not_decide_the_slope():
     X, y, _ = worlds.PROPORTIONAL["30% lognormal"]()
     sd = np.array(X.sd)
     sd[X.value[:, 0].argmax()] = 0
-    assert ulr.fit(ulr.Gaussian(X.value, sd), y).coef == pytest.approx(ulr.fit(X, y).coef, rel=5e-3)
+    moved = ulr.fit(ulr.Gaussian(X.value, sd), y)
+    np.testing.assert_allclose(moved.coef, ulr.fit(X, y).coef, rtol=5e-3)
 
 
 def test_nearly_collinear_columns_keep_their_difference():
@@ -165,8 +166,8 @@ def test_the_same_mixture_under_jit_with_its_derivative(skewed):
     traced = jax.jit(lambda at: jax.jvp(slope, (at,), (1.0,), has_aux=True))
     value, derivative, components = traced(1.0)
     assert components == model.population.form.components
-    assert value == pytest.approx(model.coef[0], rel=2e-3)
-    assert derivative == pytest.approx((slope(1.02)[0] - slope(0.98)[0]) / 0.04, rel=0.1)
+    assert value == pytest.approx(float(model.coef[0]), rel=2e-3)
+    assert derivative == pytest.approx(float(slope(1.02)[0] - slope(0.98)[0]) / 0.04, rel=0.1)
 
 
 def test_standard_errors_allow_for_the_mixture():

@@ -13,13 +13,13 @@ from ulr_jax.population.basis import Weights
 from ulr_jax.population.conditioning import Evidence
 from ulr_jax.population.mixture import Setting
 from ulr_jax.population.normal import prior_variance
-from ulr_jax.population.objective import MAX_PARAMETERS, MixtureLoss, ranks, varying_rows
+from ulr_jax.population.objective import MAX_PARAMETERS, MixtureLoss, ranks
 from ulr_jax.population.population import Basis, Form, Mixture
 from ulr_jax.population.row_algebra import dot
 from ulr_jax.population.rows import branch, choose, to_host
 from ulr_jax.population.screening import Findings
 from ulr_jax.population.search import search
-from ulr_jax.population.study import Layout, Rows, Units, training_rows, units_of
+from ulr_jax.population.study import Layout, Rows, Units, training_rows, units_of, varying_rows
 from ulr_jax.programs import stage
 from ulr_jax.tracing import AnyArray, is_concrete, matmul, namespace
 

@@ -13,12 +13,12 @@ import jax
 import numpy as np
 
 from ulr_jax import linalg
-from ulr_jax.population.basis import LEAST_VARIANCE, Weights, as_readings, crowding
+from ulr_jax.population.basis import Weights, as_readings, crowding
 from ulr_jax.population.conditioning import MISSING, Evidence, condition
 from ulr_jax.population.fixed_point import fixed_point
 from ulr_jax.population.row_algebra import diagonal, dot, over_rows
 from ulr_jax.population.rows import block_size, constant, map_rows, suits_numpy, to_host
-from ulr_jax.population.study import Rows
+from ulr_jax.population.study import Rows, varying_rows
 from ulr_jax.tracing import AnyArray, host_or_device, namespace
 
 _LEAST_PRIOR_SHARE = 1e-6
@@ -53,6 +53,7 @@ class _Data(NamedTuple):
     weights: AnyArray
     prior_share: AnyArray
     prior_variance: AnyArray
+    free: AnyArray  # Of the slopes.
 
 
 def prior_variance(rows: Rows, weights: Weights, live: AnyArray) -> AnyArray:
@@ -62,7 +63,7 @@ def prior_variance(rows: Rows, weights: Weights, live: AnyArray) -> AnyArray:
     typical = over_rows(trust * sd * sd, weights.shares) / xp.maximum(
         over_rows(trust, weights.shares), 1e-15
     )
-    columns = live.sum() + (dot(rows.design[:-1] ** 2, weights.shares) > LEAST_VARIANCE).sum()
+    columns = live.sum() + varying_rows(rows.design[:-1], weights.shares).sum()
     return xp.minimum(typical + crowding(columns, weights) + 1e-3, 1)
 
 
@@ -76,7 +77,9 @@ def fit_normal(
     start = _by_moments(*constant((*bulk, live)))
     if xp is np and not suits_numpy(len(weights.shares), rows.evidence.numbers_per_row):
         bulk = jax.device_put(bulk)
-    data = _Data(*bulk, share, variance)
+    data = _Data(
+        *bulk, share, variance, live[:, None] & varying_rows(rows.design, weights.shares)[None]
+    )
     size = block_size(rows.evidence.numbers_per_row, sharded)
     fit, converged = fixed_point(
         functools.partial(_improve, size=size), start, data, tol * tol / 10
@@ -165,5 +168,5 @@ def _improve(fit: Regression, data: _Data, size: int) -> tuple[Regression, AnyAr
     step = dot(dot(boost, gradient), boost)
     # A slightly shorter step leaves room for rounding in the factorisation.
     growth = linalg.cholesky(eye + 0.999 * step)
-    improved = Regression(fit.slopes + dot(root, cross), dot(root, growth))
+    improved = Regression(xp.where(data.free, fit.slopes + dot(root, cross), 0), dot(root, growth))
     return improved, (gradient * step).sum() + (cross * cross).sum()

@@ -13,7 +13,7 @@ from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.population.mixture import Setting, score_rows
 from ulr_jax.population.population import Form, Mixture, Outcome
 from ulr_jax.population.rows import block_size, map_rows, ravel
-from ulr_jax.population.study import Rows
+from ulr_jax.population.study import Rows, varying_rows
 from ulr_jax.tracing import AnyArray, matmul, namespace, pytree, static
 
 MAX_PARAMETERS = 1536
@@ -234,8 +234,3 @@ class MixtureLoss(Objective):
     def hessian(self, params: Array) -> Array:
         known = self.information
         return self.evaluate(params, True).information if known is None else known
-
-
-def varying_rows(design: AnyArray, weights: AnyArray) -> AnyArray:
-    """Which rows of a whitened design are not all zero."""
-    return ((design * design) * weights[None]).sum(axis=1) > 1e-3 * weights.sum()

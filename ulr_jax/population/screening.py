@@ -7,7 +7,7 @@ import numpy as np
 from ulr_jax.population.basis import Weights, log_bars
 from ulr_jax.population.normal import Normal
 from ulr_jax.population.row_algebra import dot, over_rows
-from ulr_jax.population.study import Rows
+from ulr_jax.population.study import Rows, varying_rows
 from ulr_jax.tracing import AnyArray, namespace
 
 _LEAST_BAR_VARIANCE = 0.01
@@ -55,7 +55,7 @@ def screen(
     xp, (evidence, design, labels), shares = namespace(rows, normal), rows, weights.shares
     pull, precision, root_n = normal.pull, normal.precision, xp.sqrt(weights.independent)
     exact = design[:-1]
-    varying = (dot(exact * exact, shares) > 1e-3)[:, None]
+    varying = varying_rows(exact, shares)[:, None]
     # The largest of this many normal scores passes the threshold about once in 10,000 data sets.
     tests = (live.sum() * (5 + 2 * varying.sum())).astype(shares.dtype)
     threshold = xp.sqrt(2 * xp.log(xp.maximum(tests, 2)) + 14)

@@ -112,6 +112,11 @@ def design_of(values: AnyArray, basis: Basis, layout: Layout) -> AnyArray:
     return whitened(values, basis.mean[at], basis.covariance[np.ix_(at, at)])
 
 
+def varying_rows(design: AnyArray, weights: AnyArray) -> AnyArray:
+    """Which rows of a design are not all zero."""
+    return dot(design * design, weights) > 1e-3 * weights.sum()
+
+
 def with_bars(
     design: AnyArray, evidence: Evidence, basis: Basis, layout: Layout, informative: AnyArray
 ) -> AnyArray:
