@@ -102,7 +102,9 @@ def test_integers_on_a_device_are_centred_before_they_are_narrowed(dtype, start)
     stamps = jnp.asarray((start + 77 + offsets).astype(dtype))
     scaling = choose_scaling(stamps, None)
     scaled = np.asarray(apply_scaling(stamps, scaling))
-    np.testing.assert_array_equal((scaled - scaled[0]) / scaling.scale, offsets - offsets[0])
+    np.testing.assert_array_equal(
+        (scaled - scaled[0]) / np.asarray(scaling.scale), offsets - offsets[0]
+    )
     assert 0.3 < scaled[:, 0].std() < 3 and 0.3 < scaled[7, 1] < 3
 
 
