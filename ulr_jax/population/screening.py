@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ulr_jax.population.basis import Weights, log_bars
+from ulr_jax.population.conditioning import MISSING
 from ulr_jax.population.normal import Normal
 from ulr_jax.population.row_algebra import dot, over_rows
 from ulr_jax.population.study import Rows, varying_rows
 from ulr_jax.tracing import AnyArray, namespace
 
 _LEAST_BAR_VARIANCE = 0.01
+_WIDE, _LEAST_CENSORED = 1.5, 0.005  # In sds of the readings; and a share of the rows.
 _LEAST_CORRELATION = 0.03  # Below this, a dependence moves no coefficient by a percent.
 
 
@@ -67,7 +69,15 @@ def screen(
         weighted, variance = features * shares[None], xp.broadcast_to(variance, left.shape)
         return passes(dot(weighted, left.T), dot(weighted * features, variance.T)) & varying
 
-    alone = 1 / (xp.diagonal(normal.covariance)[:, None] + evidence.sd**2)
+    noise, censored = evidence.sd**2, np.False_
+    if evidence.ends is not None:
+        # A narrow interval is much like a reading. No test can see what a wide one hides.
+        width = xp.where(
+            evidence.bounded, xp.minimum(evidence.ends[1] - evidence.ends[0], MISSING), 0
+        )
+        noise = noise + width**2 / 12
+        censored = (dot((width > _WIDE).astype(shares.dtype), shares) > _LEAST_CENSORED).any()
+    alone = 1 / (xp.diagonal(normal.covariance)[:, None] + noise)
     gaps = (evidence.values - dot(normal.slopes, design)) * alone
     sums = xp.concatenate(
         [hermite_sums(pull, precision, shares), hermite_sums(gaps, alone, shares)]
@@ -78,8 +88,7 @@ def screen(
         shape |= against(pull, precision, bends).any(axis=0)
         shape |= against(spread, 2 * precision * precision, exact).any(axis=0)
         shape |= against(spread, 2 * precision * precision, bends).any(axis=0)
-    censored = (evidence.bounded & (shares > 0)[None]).any()
-    if evidence.sd.shape[-1] == 1:
+    if noise.shape[-1] == 1:
         return Findings(
             (shape & live).any() | censored, censored & (len(labels) > 0), xp.zeros_like(live)
         )
