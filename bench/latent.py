@@ -41,7 +41,9 @@ def numpy_posteriors(values, sd, tol, components=1):
         np.array([p.mean(axis=0) for p in parts]),
         np.array([np.cov(p.T) for p in parts]),
     )
-    prior, shares = np.diag(values.var(axis=0)), np.full((components, rows), 1 / components)
+    # One imaginary row scatters as a typical error does.
+    prior = np.diag(np.average(sd**2, 0, (values.var(axis=0) + sd**2) ** -2))
+    shares = np.full((components, rows), 1 / components)
     while True:
         precision = np.linalg.inv(covariance)
         pulled = scaled + (precision @ mean[..., None]).mT

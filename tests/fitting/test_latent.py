@@ -60,9 +60,8 @@ def test_narrow_intervals_approach_the_plain_fit():
 def test_the_fit_matches_numpy_and_scipy():
     model = fit()
     assert model.method == "latent" and model.converged
-    # The two weigh the imaginary row's variances differently.
     expected = numpy_fit(VALUES, SD, Y, 1e-8)
-    np.testing.assert_allclose(np.append(model.coef, model.intercept), expected, atol=0.01)
+    np.testing.assert_allclose(np.append(model.coef, model.intercept), expected, atol=0.003)
 
 
 def test_a_huge_sd_is_a_missing_cell():
