@@ -30,7 +30,8 @@ def test_converged_fits_agree_with_float64(kind):
         x, y = simulate(seed, 300, 3, classes)
         x, y = x + rng.choice([0, 1000]), y * (rng.random(300) < rng.choice([1, 0.15]))
         sd, z = rng.uniform(0.01, 0.5, x.shape), rng.normal(size=(*x.shape, 3))
-        weights = rng.integers(0, 4, 300) if seed % 2 else np.ones(300)
+        # Whole weights would be tied rows, to which a mixture has many fits of about equal merit.
+        weights = 0.7 * rng.integers(0, 4, 300) if seed % 2 else np.ones(300)
         l2 = rng.choice([0, 1e-2])
         options = {"weights": weights, "l2": l2, "standardize": True, "num_classes": classes}
 

@@ -82,13 +82,13 @@ def shard(readings: Readings, place: Callable[[AnyArray, int], Array]) -> Readin
     return dataclasses.replace(readings.map_rows(place), sharded=True)
 
 
-def fit_population(task: Task, counts: AnyArray) -> Population:
+def fit_population(task: Task, counts: AnyArray, resampled: bool = False) -> Population:
     """The population behind the task's readings, from its rows with these counts."""
     scaling, exclusive = task.scaling, task.spec.likelihood.exclusive
     origin = scaling.centre * scaling.scale + scaling.centre_low * scaling.scale
     labels = labels_of(task.targets)
     return populations.fit_population(
-        task.features, counts, labels, exclusive, origin, task.limits.tol
+        task.features, counts, labels, exclusive, origin, task.limits.tol, resampled
     )
 
 

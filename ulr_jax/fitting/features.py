@@ -106,10 +106,14 @@ def has_errors(task: Task) -> bool:
 
 
 def correct(
-    task: Task, counts: AnyArray | None = None, population: Population | None = None
+    task: Task,
+    counts: AnyArray | None = None,
+    population: Population | None = None,
+    resampled: bool = False,
 ) -> tuple[Task, Population | None]:
     """The task of a fit to rows with these counts, with `Corrected` features; and its population.
 
+    `resampled` counts are a bootstrap draw's.
     A given population is used as it is, and exact features pass through unchanged.
     On concrete input, call this outside any stage.
     """
@@ -117,7 +121,7 @@ def correct(
         return task, None
     readings, counts = task.features, row_counts(task) if counts is None else counts
     if population is None:
-        population = correction.fit_population(task, counts)
+        population = correction.fit_population(task, counts, resampled)
     population = population.resized(task.shape[1])
     posterior = correction.true_features(readings, population, task.targets, counts)
     identified = population.identified

@@ -242,7 +242,7 @@ def _fit_draws(task: Task, design: Design, sampled: bool | None, draws: int) -> 
         return _fit_together(padded, sampling, draws)
 
     def one_draw(seed: np.ndarray) -> Estimates:
-        own, population = correct(padded, np.asarray(_counts(sampling, seed)))
+        own, population = correct(padded, np.asarray(_counts(sampling, seed)), resampled=True)
         return solve_task(own)._replace(objective=None, population=population)
 
     return stack_on_host(map(one_draw, np.asarray(draw_seeds(task.key, draws))), (draws,))
@@ -260,7 +260,7 @@ def _fit_together(task: Task, sampling: _Sampling, draws: int) -> Estimates:
 
     def one_draw(draw: Array) -> Estimates:
         counts = draw_counts(seeds[draw])
-        own, population = correct(task, counts)
+        own, population = correct(task, counts, resampled=True)
         training = training_set(own, counts)
         solution = solve(own, training, task.l1, task.l2, start, in_batch=not has_errors(task))
         # A fit in a batch only estimates its objective.

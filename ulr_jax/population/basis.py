@@ -35,12 +35,15 @@ class Weights(NamedTuple):
     independent: AnyArray
 
     @classmethod
-    def of(cls, counts: AnyArray) -> "Weights":
+    def of(cls, counts: AnyArray, resampled: bool = False) -> "Weights":
+        """`resampled` counts are a bootstrap draw's, whose repeats are no new evidence."""
         xp, total = namespace(counts), counts.sum()
         shares = counts / xp.where(total > 0, total, 1)
         # Weights that are not whole cannot be counts; Kish's formula gives their worth.
         whole = (counts == xp.round(counts)).all()
-        independent = xp.where(whole, total, 1 / xp.maximum(dot(shares, shares), 1e-12))
+        independent = xp.where(
+            whole, total / 2 if resampled else total, 1 / xp.maximum(dot(shares, shares), 1e-12)
+        )
         # Weights that were scaled to a small sum still stand for their rows.
         total = xp.maximum(total, (counts > 0).sum().astype(counts.dtype) / 2)
         return cls(shares, xp.maximum(total, 1), xp.maximum(independent, 1))

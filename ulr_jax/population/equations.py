@@ -259,7 +259,7 @@ def respond(
         )
         gradient = moved.value_and_grad(params)[1]
         step = -matmul(inverse, gradient - lax.stop_gradient(gradient))
-        return from_roots(loss.unpack(params + step), picked)[:3]
+        return from_roots(loss.unpack(params + step), loss, picked)[:3]
 
     def refit(shares: Array, growth: Array) -> Change:
         moved, change = with_variance(shares, growth)

@@ -28,6 +28,7 @@ def fit_population(
     exclusive: bool,
     origin: AnyArray,
     tol: AnyArray = 0.0,
+    resampled: bool = False,
 ) -> Population:
     """The population behind the rows that have counts. It is differentiable, and uses no key.
 
@@ -40,13 +41,17 @@ def fit_population(
         exclusive: Whether they are classes, of which a row has one.
         origin: (d,): what to add to the scaled features for zero to be the caller's zero.
         tol: That of `fit`; 0 goes to the limit of the precision.
+        resampled: Whether the counts are a bootstrap draw's.
     """
     inputs = (readings, counts, labels[: len(labels) * (len(labels) <= MAX_LABELS)], origin, tol)
-    few = is_concrete(counts) and Weights.of(np.asarray(counts)).independent < LEAST_MIXED_ROWS
+    few = (
+        is_concrete(counts)
+        and Weights.of(np.asarray(counts), resampled).independent < LEAST_MIXED_ROWS
+    )
     with on_host(*inputs) as now:
         if now:
-            return _fit(*to_host(inputs), exclusive, few)
-    return _fit_staged(*inputs, exclusive=exclusive, few=bool(few))
+            return _fit(*to_host(inputs), exclusive, resampled, few)
+    return _fit_staged(*inputs, exclusive=exclusive, resampled=resampled, few=bool(few))
 
 
 def _fit(
@@ -56,11 +61,12 @@ def _fit(
     origin: AnyArray,
     tol: AnyArray,
     exclusive: bool,
+    resampled: bool,
     few: bool,
 ) -> Population:
     """`few` says that there are known to be too few rows for more than one normal."""
     xp, columns, dtype = namespace(counts), readings.shape[1], counts.dtype
-    weights, tol = Weights.of(counts), xp.asarray(tol, dtype)
+    weights, tol = Weights.of(counts, resampled), xp.asarray(tol, dtype)
     basis, has_signal, computed = fit_basis(readings, weights, origin)
     layout = Layout.of(readings, basis.modelled)
     at, one = np.array(layout.noisy, int), xp.ones((), np.int32)
@@ -107,7 +113,7 @@ def _fit(
     )
 
 
-_fit_staged = stage(static=("exclusive", "few"), heavy=True)(_fit)
+_fit_staged = stage(static=("exclusive", "resampled", "few"), heavy=True)(_fit)
 
 
 def _is_determined(reliability: AnyArray, columns: AnyArray, rows: AnyArray) -> AnyArray:

@@ -162,26 +162,45 @@ def loss_of(
         per_column = jax.tree.map(lambda leaf: jnp.asarray(leaf)[at], per_column)
         mixture = mixture.moved(picked, jnp.eye(len(rows.design), dtype=dtype))
     units, live, variance = per_column
+    least = _least_variance(rows.evidence, sample.weights.shares)
     setting = Setting(
         units,
         sample.label_mean,
         live,
+        least,
         sample.bars.sum(axis=0) > 0,
         program.exclusive,
         program.labelled,
     )
     weights = sample.weights.shares * jnp.minimum(sample.weights.independent, _MOST_INDEPENDENT)
-    roots = mixture._replace(covariances=linalg.cholesky(mixture.covariances))
+    rest = mixture.covariances - jnp.diag(least)[None]
+    room = linalg.eigh(rest)[0][:, :1, None] > 0
+    roots = mixture._replace(
+        covariances=linalg.cholesky(jnp.where(room, rest, mixture.covariances))
+    )
     loss = MixtureLoss.of(
         rows, weights, form, setting, roots, variance, program.capacity, program.sharded
     )
     return loss, picked
 
 
-def from_roots(roots: Mixture, picked: AnyArray | None) -> Mixture:
+def _least_variance(evidence: Evidence, shares: AnyArray) -> AnyArray:
+    """A component would shrink for ever onto exact values that tie. Far within an interval's width
+    it cannot be seen, and expectation propagation would flatter it.
+    """
+    least = jnp.full(len(evidence.values), 1e-5, shares.dtype)
+    if evidence.ends is None:
+        return least
+    width = jnp.where(evidence.bounded, jnp.minimum(evidence.ends[1] - evidence.ends[0], 1), 0)
+    return least + 0.04 * matmul(width * width, shares)
+
+
+def from_roots(roots: Mixture, loss: MixtureLoss, picked: AnyArray | None) -> Mixture:
     """The inverse of what `loss_of` does to a mixture."""
     lower = jnp.tril(roots.covariances)
-    mixture = roots._replace(covariances=matmul(lower, lower.mT))
+    mixture = roots._replace(
+        covariances=matmul(lower, lower.mT) + jnp.diag(loss.setting.least_variance)[None]
+    )
     if picked is None:
         return mixture
     return mixture.moved(picked.T, jnp.eye(roots.gates.shape[-1], dtype=lower.dtype))
@@ -195,7 +214,7 @@ def _fit_mixture(
     found = search(loss, room, tol)
     informative = form.informative & (matmul(sample.bars, found.dropped.astype(tol.dtype)) == 0)
     form = form._replace(components=found.components, informative=informative)
-    return Fitted(from_roots(found.roots, picked), form, found.converged)
+    return Fitted(from_roots(found.roots, loss, picked), form, found.converged)
 
 
 def _with_starts(sample: Sample, normal: Mixture, exclusive: bool) -> Mixture:

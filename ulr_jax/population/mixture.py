@@ -25,7 +25,6 @@ from ulr_jax.population.study import Rows, Units, for_gates, without_labels
 from ulr_jax.tracing import AnyArray, matmul, pytree, static
 
 _ATTENUATION = 0.346
-_LEAST_SD = 3e-3
 
 
 @pytree
@@ -36,6 +35,7 @@ class Setting:
         units: Of the noisy columns.
         label_mean: (T,).
         live: (k,): the columns that are modelled.
+        least_variance: (k,), part of every covariance.
         bars: (p,): the rows of the design that are error bars.
         exclusive: Whether the labels are classes of which a row has one.
         labelled: False where the `Form` is known not to be joint.
@@ -44,6 +44,7 @@ class Setting:
     units: Units
     label_mean: AnyArray
     live: AnyArray
+    least_variance: AnyArray
     bars: AnyArray
     exclusive: bool = static()
     labelled: bool = static()
@@ -69,12 +70,8 @@ class Scored(NamedTuple):
 
 
 def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights: Array) -> Scored:
-    """`roots` holds each covariance's lower Cholesky factor in its place."""
+    """`roots` holds in each covariance's place the lower Cholesky factor of the rest of it."""
     (evidence, design, labels), count = rows, len(weights)
-    # A component would otherwise shrink for ever onto exact values that tie.
-    evidence = evidence._replace(
-        sd=jnp.where(evidence.bounded, evidence.sd, jnp.maximum(evidence.sd, _LEAST_SD))
-    )
     design = without_labels(design, roots.by_label, labels - setting.label_mean[:, None])
 
     # Parameters are repeated for every row, so that one backward pass gives every row's score.
@@ -97,7 +94,7 @@ def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights
         slopes, root = normal[0], jnp.tril(normal[1])
         inputs = (
             matmul(slopes, design),
-            each_row(matmul(root, root.T)),
+            each_row(matmul(root, root.T) + jnp.diag(setting.least_variance)),
             outcome if setting.labelled else None,
         )
         (by_mean, by_covariance, by_outcome), extra = jax.grad(density, (0, 1, 2), has_aux=True)(
