@@ -33,3 +33,9 @@ def standard_promotion():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def one_normal(monkeypatch):
+    """For tests of other things under `jit`, where the mixture would be most of what compiles."""
+    monkeypatch.setattr("ulr_jax.population.estimate.MAX_COLUMNS", 0)

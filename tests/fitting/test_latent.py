@@ -135,7 +135,7 @@ def test_replicates_pool_their_error_variance():
         ulr.fit(ulr.Replicates(changed(readings, (..., slice(1, 3)), np.nan)), Y)
 
 
-def test_a_batch_matches_single_fits_and_survives_bad_members():
+def test_a_batch_matches_single_fits_and_survives_bad_members(one_normal):
     def refit(factor):
         return fit(sd=factor * jnp.asarray(SD))
 
@@ -175,7 +175,7 @@ def test_derivatives_by_the_errors_and_weights_match_finite_differences(x64):
     np.testing.assert_allclose(derivative(point)[1], expected, rtol=1e-3)
 
 
-def test_the_cross_validated_loss_shows_which_instrument_to_improve():
+def test_the_cross_validated_loss_shows_which_instrument_to_improve(one_normal):
     sd, truth = SD, np.random.default_rng(5).normal(size=SD.shape)
     y = np.random.default_rng(1).random(400) < expit(2 * truth[:, 0])
 

@@ -9,6 +9,8 @@ import ulr_jax as ulr
 from tests.cases import simulate
 from ulr_jax.fitting import pad_task, prepare
 
+pytestmark = pytest.mark.usefixtures("one_normal")
+
 KEY = jax.random.key(0)
 X, Y = simulate(rows=123, columns=3)
 RNG = np.random.default_rng(0)

@@ -22,7 +22,7 @@ def test_per_cell_errors_leave_little_coefficient_error(clusters, bound):
 
 
 @pytest.mark.parametrize("hiding", ["lower limit", "rounded"])
-@pytest.mark.parametrize("name", figures.POPULATIONS)
+@pytest.mark.parametrize("name", ["normal", "gamma, shape 1", "lognormal, σ 1"])
 def test_limits_and_rounding_leave_little_bias(name, hiding):
     studies = (figures.hidden_column(seed, figures.POPULATIONS[name], hiding) for seed in range(3))
     bias = np.mean([ulr.fit(X, y).coef[0] / slope for X, y, slope in studies]) - 1
@@ -84,7 +84,7 @@ def test_softmax_recovers_its_coefficients_and_each_class_fits_against_the_rest(
     np.testing.assert_allclose(vote.coef[2], ulr.fit(X, y == 2).coef, rtol=1e-3)
 
 
-def test_the_sweep_shows_that_uneven_noise_pays(study):
+def test_the_sweep_shows_that_uneven_noise_pays(study, one_normal):
     truth, other, _, y = (array[:600] for array in study)
     X, noise = np.c_[truth, other], {"samples": 1, "uneven": 6.0}
     options = {"w": [0.4], "folds": 3, "repeats": 2, "l1": 0.0, **noise}

@@ -12,7 +12,7 @@ from tests.cases import table
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_intervals_cover_the_truth_in_a_thousand_studies(kind):
+def test_intervals_cover_the_truth_in_a_thousand_studies(kind, one_normal):
     status, fits = run_studies(kind, plain=False)
     assert not np.any(status)
     shares = coverage(*fits["latent"][2:])

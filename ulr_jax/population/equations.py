@@ -177,7 +177,8 @@ def program_for(
 ) -> Program | None:
     """What `respond` needs to know before it is traced; None if the population is one normal."""
     form = population.form
-    if surely_none(form.flexible):
+    no_room = not is_concrete(form) and len(population.mixture.gates) == 1
+    if no_room or surely_none(form.flexible):
         return None
     at, labels = np.array(layout.noisy, int), labels[: len(population.label_mean)]
     sample = Sample.of(
