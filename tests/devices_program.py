@@ -60,9 +60,13 @@ def longest_exchange(lowered):
 
 def traffic():
     """No exchange between devices may be as long as one device's rows."""
-    for name, features in KINDS.items():
-        task = shard_rows(prepare(features, Y, l2=1e-3, mesh=MESH).task)
+    for name in ("dense", "sparse"):
+        task = shard_rows(prepare(KINDS[name], Y, l2=1e-3, mesh=MESH).task)
         assert longest_exchange(jax.jit(fit_task).lower(task)) < 100, name
+    # A mixture exchanges sums over its hundreds of parameters, so it takes more rows to tell.
+    rows = np.arange(8 * 7001) % len(Y)
+    task = shard_rows(prepare(KINDS["uncertain"][rows], Y[rows], l2=1e-3, mesh=MESH).task)
+    assert longest_exchange(jax.jit(fit_task).lower(task)) < 1000
     # Under the caller's `jit`, with enough rows for a pilot fit and for a Hessian in blocks.
     x, y = np.resize(X, (8 * 5003, X.shape[1])), np.resize(Y, 8 * 5003)
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("rows",))

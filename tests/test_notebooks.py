@@ -16,7 +16,7 @@ CLAIMS = {
     "quick_start": """
 assert summary.plain.high[0] < 1 and summary.low[0] < 1 < summary.high[0]
 assert np.all(np.diff(estimator.predict_proba(new)[:, 1]) < 0)
-np.testing.assert_allclose(estimator.coef_[0], model.coef, rtol=1e-3)
+np.testing.assert_allclose(estimator.coef_[0, [0, 2]], model.coef, rtol=1e-3)
 """,
     "paper": "assert (result.difference().low <= 0).all()",
     "measurement_error": """

@@ -67,7 +67,9 @@ PROGRAMS = {
 
 # Other versions have neither fault, and `test_linalg` checks that all LAPACK calls are guarded.
 @pytest.mark.parametrize("name", PROGRAMS if FAULTY else ["bootstrap"])
-def test_the_program_is_safe_on_cpu(name):
+def test_the_program_is_safe_on_cpu(name, request):
+    if name == "simex":  # Its population is that of "latent".
+        request.getfixturevalue("one_normal")
     lowered = lower(PROGRAMS[name], X, Y)
     assert not batched_lapack_calls(lowered)
     if FAULTY:

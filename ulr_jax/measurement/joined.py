@@ -89,6 +89,7 @@ def join(*parts: Any) -> Joined:
             rows. If only some have names, the other columns are called x0, x1, ... by position.
 
     Example:
+        >>> from ulr_jax import Gaussian
         >>> join(Gaussian([[1.0], [2.0]], 0.5, names=["dose"]), [[30.0], [40.0]]).columns
         ('dose', 'x1')
     """

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax import linalg
-from ulr_jax.tracing import AnyArray, matmul, namespace, repeat_along, sum_along
+from ulr_jax.tracing import AnyArray, contract, matmul, namespace, repeat_along, sum_along
 
 _LARGEST_SWEPT = 32
 
@@ -55,7 +55,12 @@ def times(matrices: AnyArray, vectors: AnyArray) -> AnyArray:
 def product(left: AnyArray, right: AnyArray) -> AnyArray:
     """Each row's matrix product."""
     if left.shape[-1] == 1:
-        return dot(left[..., 0], right.reshape(len(right), -1)).reshape(len(left), *right.shape[1:])
+        shared = left[..., 0]
+        return (
+            np.tensordot(shared, right, 1)
+            if namespace(left, right) is np
+            else contract(shared, right)
+        )
     if namespace(left, right) is np:
         return np.einsum("ij...,jk...->ik...", left, right)
     if len(right) > _LARGEST_SWEPT:

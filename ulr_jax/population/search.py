@@ -55,7 +55,9 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
     """
     fixed, tol = lax.stop_gradient((loss, tol))
     dtype, total = loss.weights.dtype, fixed.weights.sum()
-    sample = _sample(fixed) if len(loss.weights) > 1.5 * SEARCHED_ROWS else fixed
+    # A sample would have to be gathered from all devices.
+    large = len(loss.weights) > 1.5 * SEARCHED_ROWS and not loss.sharded
+    sample = _sample(fixed) if large else fixed
     toll = jnp.log(sample.weights.sum())
     goal = jnp.clip(total * tol * tol, 1e4 * jnp.finfo(dtype).eps, _ROUGH)
 
