@@ -143,6 +143,8 @@ def fit_scale(
     straight = regress(xp.where(used, values, 0))[1]
     slope, explained, level, spread = regress(xp.log(xp.where(used, abs(readings), 1)))
 
+    positive = xp.where(readings < sd, shares, 0).sum(axis=1) < 0.05
+
     def search() -> Growth:
         knees = xp.exp(level[None] + xp.minimum(spread, 4)[None] * _KNEES[:, None].astype(sd.dtype))
         square = xp.where(used, readings, 0) ** 2
@@ -161,7 +163,6 @@ def fit_scale(
         bent = significant(explained) & (slope > 0.1) & (slope * reach > 0.05)
         # Bars that follow the value itself more closely than any power of it are evidence instead.
         # So are bars that follow the readings only loosely, where those come near zero or cross it.
-        positive = xp.where(readings < sd, shares, 0).sum(axis=1) < 0.05
         bent &= sampled | ((explained > straight) & (slope < 1.5) & (positive | (explained > 0.6)))
         power = xp.where(bent, xp.clip(1 - slope, _LEAST_POWER, 1), 1)
         pivot = xp.exp(level)
@@ -170,7 +171,8 @@ def fit_scale(
         scale = Scale(origin, *(xp.where(bent, x, 1) for x in (knee, power, pivot, typical)))
         return Growth(scale, bent | (xp.maximum(explained, straight) > 0.85))
 
-    grows = (significant(explained) & (slope > 0) & (spread > 0.05)).any()
+    grows = significant(explained) & (slope > 0) & (spread > 0.05)
+    grows = (grows & (sampled | positive | (explained > 0.2))).any()
     return branch(grows, search, Growth(Scale.identity(origin), straight > 0.85))
 
 
