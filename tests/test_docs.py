@@ -31,6 +31,8 @@ def test_python_blocks_run(page, tmp_path, monkeypatch, request, standard_promot
     code = blocks(page, "python")
     if "ULR_JAX_DATA" in "".join(code):
         monkeypatch.setenv("ULR_JAX_DATA", os.fspath(request.getfixturevalue("data_folder")))
+    if page.name == "uncertainty.md":  # Its data are normal, and it differentiates a batch of fits.
+        request.getfixturevalue("one_normal")
     monkeypatch.setenv("MPLBACKEND", "Agg")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}

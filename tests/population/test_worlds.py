@@ -156,18 +156,11 @@ def test_a_saved_mixture_predicts_the_same(skewed, tmp_path):
     )
 
 
-def test_the_same_mixture_under_jit_with_its_derivative(skewed):
+def test_the_same_mixture_under_jit(skewed):
     X, y, _, model = skewed
-
-    def slope(factor):
-        fitted = ulr.fit(ulr.Gaussian(X.value, factor * X.sd), y)
-        return fitted.coef[0], fitted.population.form.components
-
-    traced = jax.jit(lambda at: jax.jvp(slope, (at,), (1.0,), has_aux=True))
-    value, derivative, components = traced(1.0)
-    assert components == model.population.form.components
-    assert value == pytest.approx(float(model.coef[0]), rel=2e-3)
-    assert derivative == pytest.approx(float(slope(1.02)[0] - slope(0.98)[0]) / 0.04, rel=0.1)
+    traced = jax.jit(ulr.fit)(X, y)
+    assert traced.population.form.components == model.population.form.components
+    np.testing.assert_allclose(traced.coef, model.coef, rtol=2e-3)
 
 
 def test_standard_errors_allow_for_the_mixture():
