@@ -34,5 +34,5 @@ ADVICE = {
     ),
     Status.INVALID_INPUT: "had invalid input, such as training rows of one class only",
     Status.STALLED: "stalled at the limit of its precision: use jax.enable_x64, or add l2",
-    Status.NOT_IDENTIFIED: "found errors as large as a column's whole spread",
+    Status.NOT_IDENTIFIED: "could not tell the features from their errors",
 }
