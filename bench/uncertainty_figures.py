@@ -10,7 +10,6 @@ from scipy.special import expit
 
 import ulr_jax as ulr
 from bench.harness import data_file
-from bench.latent import COEF, simulate
 from ulr_jax.datasets import paper_set
 from ulr_jax.fitting import plain_features
 
@@ -22,7 +21,6 @@ POPULATIONS = {
     "lognormal, σ 0.5": stats.lognorm(0.5),
     "lognormal, σ 1": stats.lognorm(1),
 }
-HIDINGS = ("lower limit", "rounded", "upper limit")
 
 
 def show(*cells):
@@ -33,18 +31,6 @@ def header(*cells):
     print()
     show(*cells)
     show(*["---"] * len(cells))
-
-
-def simulated(seeds=10):
-    methods = ("average", "simex", "calibration", "latent")
-    header("Population", "Plain", *methods[1:])
-    for name, clusters in (("Normal", False), ("Two clusters", True)):
-        errors = []
-        for seed in range(seeds):
-            values, sd, y = simulate(seed, clusters=clusters)
-            fits = [ulr.fit(ulr.Gaussian(values, sd), y, method=method) for method in methods]
-            errors.append([np.linalg.norm(model.coef - COEF) for model in fits])
-        show(name, *(f"{error:.3f}" for error in np.mean(errors, axis=0) / np.linalg.norm(COEF)))
 
 
 def hidden_column(seed, population, hiding, rows=20_000):
@@ -63,20 +49,6 @@ def hidden_column(seed, population, hiding, rows=20_000):
         limit = population.ppf(0.6)
         low, high = np.minimum(x, limit), np.where(x > limit, np.inf, x)
     return ulr.join(ulr.Interval(low[:, None], high[:, None]), other[:, None]), y, 1 / sd
-
-
-def intervals(seeds=5):
-    header("Population", *(hiding.capitalize() for hiding in HIDINGS))
-    for name, population in POPULATIONS.items():
-        cells = []
-        for hiding in HIDINGS:
-            studies = (hidden_column(seed, population, hiding) for seed in range(seeds))
-            ratios = [
-                [ulr.fit(Z, y).coef[0] / slope for Z in (X, plain_features(X))]
-                for X, y, slope in studies
-            ]
-            cells.append("{:+.1%} ({:+.0%})".format(*np.mean(ratios, axis=0) - 1))
-        show(name, *cells)
 
 
 def framingham(folder):
@@ -174,6 +146,6 @@ def sweep():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (simulated, intervals, real, sweep)}
+    tables = {table.__name__: table for table in (real, sweep)}
     for name in sys.argv[1:] or tables:
         tables[name]()
