@@ -39,7 +39,8 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_fusions_change_nothing(name):
+def test_fusions_change_nothing(name, one_normal):
+    # Rounding can lead a mixture to another optimum; `test_programs` reads its fusions instead.
     lowered = jax.jit(PROGRAMS[name]).lower(X.astype(np.float32))
     usual, plain = (lowered.compile(options)(X.astype(np.float32)) for options in (USUAL, PLAIN))
     assert relative_error(usual, plain) < 1e-3
