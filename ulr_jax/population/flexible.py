@@ -191,8 +191,11 @@ def _least_variance(evidence: Evidence, shares: AnyArray) -> AnyArray:
     least = jnp.full(len(evidence.values), 1e-5, shares.dtype)
     if evidence.ends is None:
         return least
-    width = jnp.where(evidence.bounded, jnp.minimum(evidence.ends[1] - evidence.ends[0], 1), 0)
-    return least + 0.04 * matmul(width * width, shares)
+    width = jnp.where(evidence.bounded, evidence.ends[1] - evidence.ends[0], 0)
+    # With one column of intervals it is exact, and a sharp peak in a narrow bin may be real.
+    several = (matmul(evidence.bounded.astype(shares.dtype), shares) > 0).sum() > 1
+    narrow = jnp.where(several, 0.015, 0.004) * jnp.minimum(width, 1) ** 2
+    return least + matmul(jnp.where(width > 4, 0.04, narrow), shares)
 
 
 def from_roots(roots: Mixture, loss: MixtureLoss, picked: AnyArray | None) -> Mixture:

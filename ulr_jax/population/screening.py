@@ -88,6 +88,8 @@ def screen(
         shape |= against(pull, precision, bends).any(axis=0)
         shape |= against(spread, 2 * precision * precision, exact).any(axis=0)
         shape |= against(spread, 2 * precision * precision, bends).any(axis=0)
+    # Labels also show where, within their intervals, skewed values lie.
+    censored |= (shape & (evidence.bounded & (shares > 0)[None]).any(axis=1)).any()
     if noise.shape[-1] == 1:
         return Findings(
             (shape & live).any() | censored, censored & (len(labels) > 0), xp.zeros_like(live)
