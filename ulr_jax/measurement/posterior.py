@@ -1,6 +1,7 @@
 """What is known of each row's true features, once its readings and the population are combined."""
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +9,17 @@ from jax import Array
 
 from ulr_jax.measurement.readings import Columns
 from ulr_jax.tracing import AnyArray, contract, matmul, pytree, repeat_along, sum_along
+
+
+def _along(vector: Array, arrays: AnyArray) -> Array:
+    """vector · each of (C, n, ·) arrays. Without the batch axis, XLA would transpose a copy."""
+    return matmul(jnp.broadcast_to(vector, (len(arrays), 1, len(vector))), arrays)[:, 0]
+
+
+def _blend(arrays: AnyArray, weights: Array) -> Array:
+    """The sum of (C, n, ·) arrays times (C, m) weights, without holding all the products."""
+    terms = (arrays[at] * repeat_along(weights[at], arrays.shape[1]) for at in range(len(arrays)))
+    return functools.reduce(jnp.add, terms)
 
 
 @pytree
@@ -63,12 +75,12 @@ class Posterior:
         own = matmul(self.placement, coef)
         first, second = np.tril_indices(len(own))
         twice = np.where(first == second, 1, 2).astype(coef.dtype)
-        variance = matmul(own[first] * own[second] * twice, self.covariance)
+        variance = _along(own[first] * own[second] * twice, self.covariance)
         for spread in self.spreads:
             part = coef[spread.index]
             products = part * part if spread.array.ndim == 2 else jnp.outer(part, part).ravel()
             variance += matmul(products, spread.array.reshape(len(products), -1))[None]
-        shift = jnp.zeros((1, 1), coef.dtype) if self.offsets is None else matmul(own, self.offsets)
+        shift = jnp.zeros((1, 1), coef.dtype) if self.offsets is None else _along(own, self.offsets)
         return shift, jnp.where(variance < 0, 0, variance)
 
     def pull_back(
@@ -81,9 +93,9 @@ class Posterior:
         apart = (first != second).astype(coef.dtype)
         # Times a lower triangle, this gives the whole matrix times `own`.
         product = eye[:, first] * own[second][None] + eye[:, second] * (apart * own[first])[None]
-        rows = matmul(2 * product, sum_along(self.covariance * by_variance[:, None]))
+        rows = matmul(2 * product, _blend(self.covariance, by_variance))
         if self.offsets is not None:
-            rows += sum_along(self.offsets * by_shift[:, None])
+            rows += _blend(self.offsets, by_shift)
         rows = matmul(self.placement.T, rows)
         for spread in self.spreads:
             part, array = coef[spread.index], spread.array
