@@ -101,7 +101,9 @@ def per_cell(rows=20_000):
             return numpy_loss(np.asarray(params, float), *posteriors, y)[0]
 
         peer = functools.partial(numpy_fit, values, sd, y, components=components)
-        optimum = minimize(numpy_loss, ours(None), (*posteriors, y), "BFGS", jac=True, tol=1e-8).fun
+        optimum = minimize(
+            numpy_loss, np.append(COEF, 0), (*posteriors, y), "BFGS", jac=True, tol=1e-8
+        ).fun
         job = f"`latent`, {rows:,} × 6, {name}"
         yield race(job, ours, {"NumPy EM + SciPy L-BFGS": peer}, objective, optimum)
 
