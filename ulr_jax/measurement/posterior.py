@@ -46,10 +46,6 @@ class Posterior:
     spreads: tuple[Columns, ...] = ()
     deviations: Columns | None = None
 
-    @property
-    def components(self) -> int:
-        return len(self.covariance)
-
     def padded(self) -> "Posterior":
         """A concrete posterior in the shape that it would have, were every cell's error its own."""
         (rows, columns), count = self.mean.shape, len(self.placement)

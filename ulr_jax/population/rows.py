@@ -16,7 +16,7 @@ from jax import lax
 
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.programs import eager
-from ulr_jax.tracing import AnyArray, is_concrete, namespace, on_cpu
+from ulr_jax.tracing import AnyArray, is_concrete, namespace, on_cpu, select
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ def choose(condition: AnyArray, if_true: T, if_false: T) -> T:
     """One of two pytrees, both computed already."""
     if is_concrete(condition):
         return if_true if condition else if_false
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return select(condition, if_true, if_false)
 
 
 def branch(condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
