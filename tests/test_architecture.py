@@ -29,7 +29,7 @@ LAYERS = [
     {"terms"},
     {"measurement"},
     {"matrices"},
-    {"devices", "linalg", "compilation_cache"},
+    {"devices", "linalg", "row_blocks", "compilation_cache"},
     {"tracing", "status", "atomic"},
     {"programs"},
     {"data"},

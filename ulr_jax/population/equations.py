@@ -23,9 +23,9 @@ from ulr_jax.population.flexible import Program, Sample, from_roots, loss_of, pl
 from ulr_jax.population.objective import MAX_PARAMETERS, MixtureLoss
 from ulr_jax.population.population import Basis, Population, placement
 from ulr_jax.population.row_algebra import dot, over_rows, product, stretch
-from ulr_jax.population.rows import block_size, map_rows
 from ulr_jax.population.search import ridged
 from ulr_jax.population.study import Layout, Local, localise
+from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, is_concrete, matmul, namespace, pytree, static
 
 FEW_REPEATS = 100

@@ -17,8 +17,9 @@ from ulr_jax.population.basis import Weights, as_readings, crowding
 from ulr_jax.population.conditioning import MISSING, Evidence, condition
 from ulr_jax.population.fixed_point import fixed_point
 from ulr_jax.population.row_algebra import diagonal, dot, over_rows
-from ulr_jax.population.rows import block_size, constant, map_rows, suits_numpy, to_host
+from ulr_jax.population.rows import constant, suits_numpy, to_host
 from ulr_jax.population.study import Rows, varying_rows
+from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, host_or_device, namespace
 
 _LEAST_PRIOR_SHARE = 1e-6

@@ -12,8 +12,9 @@ from ulr_jax import linalg
 from ulr_jax.likelihood.datafit import Objective
 from ulr_jax.population.mixture import Setting, score_rows
 from ulr_jax.population.population import Form, Mixture, Outcome
-from ulr_jax.population.rows import block_size, map_rows, ravel
+from ulr_jax.population.rows import ravel
 from ulr_jax.population.study import Rows, varying_rows
+from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, matmul, namespace, pytree, static
 
 MAX_PARAMETERS = 1536

@@ -12,15 +12,7 @@ from ulr_jax.measurement.readings import Readings
 from ulr_jax.population.conditioning import Conditional, Evidence, condition
 from ulr_jax.population.population import Population, placement
 from ulr_jax.population.row_algebra import diagonal, dot, outer, stretch, total
-from ulr_jax.population.rows import (
-    block_size,
-    log_softmax,
-    map_leading,
-    map_rows,
-    on_host,
-    suits_numpy,
-    to_host,
-)
+from ulr_jax.population.rows import log_softmax, map_leading, on_host, suits_numpy, to_host
 from ulr_jax.population.scale import Scale
 from ulr_jax.population.study import (
     Layout,
@@ -32,6 +24,7 @@ from ulr_jax.population.study import (
 )
 from ulr_jax.population.truncation import Rule, truncate, whole_normal
 from ulr_jax.programs import stage
+from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, is_concrete, namespace
 
 
