@@ -96,7 +96,7 @@ def by_function():
         "`fit`, `Gaussian`": lambda: ulr.fit(noisy, y),
         "`fit`, `Replicates`": lambda: ulr.fit(ulr.Replicates(readings), y),
         "`fit`, `Interval`": lambda: ulr.fit(ulr.Interval(np.floor(X), np.ceil(X)), y),
-        "`fit`, `Draws`": lambda: ulr.fit(ulr.Draws(readings), y),
+        "`fit`, `Draws`": lambda: ulr.fit(ulr.Draws(readings, used_label=False), y),
         "`fit`, SIMEX": lambda: ulr.fit(noisy, y, method="simex", key=KEY),
         "`predict`, `predict_logit`": lambda: (ulr.predict(model, X), ulr.predict_logit(model, X)),
         "`predict_proba`, `Gaussian`": lambda: ulr.predict_proba(corrected, noisy),

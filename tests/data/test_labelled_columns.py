@@ -146,7 +146,7 @@ def test_rows_given_as_series_are_matched_by_name(model):
 
 def test_forms_that_would_lose_their_labels_are_refused():
     with pytest.raises(ValueError, match=r"draws must.*np.stack\(tables, axis=-1\)"):
-        ulr.Draws([X, X[SWAPPED]])
+        ulr.Draws([X, X[SWAPPED]], used_label=False)
     with pytest.raises(ValueError, match=r"sd must have shape .*\(60, 1\), got \(60,\)"):
         ulr.Gaussian(X[["dose"]][::-1], SD["dose"][::-1])
 

@@ -45,7 +45,7 @@ KERNELS = {
     "gaussian": fit_and_predict(lambda x: ulr.Gaussian(x, 0.1 * abs(x))),
     "replicates": fit_and_predict(lambda x: ulr.Replicates(repeated(x)), method="calibration"),
     "interval": fit_and_predict(lambda x: ulr.Interval(x - 0.5, x + 0.5)),
-    "draws": fit_and_predict(lambda x: ulr.Draws(repeated(x))),
+    "draws": fit_and_predict(lambda x: ulr.Draws(repeated(x), used_label=False)),
     "simex": fit_and_predict(lambda x: ulr.Gaussian(x, 0.1), method="simex", key=KEY),
     "gradient": jax.grad(lambda x: ulr.fit(x, Y).coef.sum()),
     "cross_validate": lambda x: ulr.cross_validate(KEY, x, Y, l2=0.1, repeats=2),

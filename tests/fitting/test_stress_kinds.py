@@ -17,7 +17,9 @@ KINDS = {
     "gaussian": lambda x, sd, z, unit: ulr.Gaussian((x + sd * z[..., 0]) * unit, sd * unit),
     "replicates": lambda x, sd, z, unit: ulr.Replicates((x[..., None] + z / 2) * unit[:, None]),
     "interval": lambda x, sd, z, unit: ulr.Interval(np.floor(x) * unit, np.ceil(x) * unit),
-    "draws": lambda x, sd, z, unit: ulr.Draws((x[..., None] + sd[..., None] * z) * unit[:, None]),
+    "draws": lambda x, sd, z, unit: ulr.Draws(
+        (x[..., None] + sd[..., None] * z) * unit[:, None], used_label=False
+    ),
     "softmax": lambda x, sd, z, unit: x * unit,
 }
 

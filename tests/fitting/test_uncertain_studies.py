@@ -67,7 +67,9 @@ def test_berkson_errors_and_posterior_draws_are_not_shrunk(study):
     berkson = ulr.fit(ulr.Gaussian(mean, sd, error="berkson"), y)
     draws = np.asarray(ulr.sample(KEY, mean, sd, 50))
     assert berkson.coef[0] == pytest.approx(1.5, abs=0.08)
-    assert ulr.fit(ulr.Draws(draws), y).coef[0] == pytest.approx(float(berkson.coef[0]), rel=0.04)
+    assert ulr.fit(ulr.Draws(draws, used_label=False), y).coef[0] == pytest.approx(
+        float(berkson.coef[0]), rel=0.04
+    )
 
 
 def test_softmax_recovers_its_coefficients_and_each_class_fits_against_the_rest(study):

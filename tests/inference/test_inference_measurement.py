@@ -48,7 +48,7 @@ def test_the_errors_of_each_kind_and_their_scaling():
     samples = np.array([[[1.0, 3]], [[4, 10]]])
     X = ulr.join(
         ulr.Replicates(samples),
-        ulr.Draws(samples),
+        ulr.Draws(samples, used_label=False),
         ulr.Gaussian(samples[..., 0], 2, error="berkson"),
         ulr.Gaussian(samples[:, 0], cov=[[4, 1], [1, 9]]),
         ulr.Interval(samples[..., 0], samples[..., 0], sd=5),

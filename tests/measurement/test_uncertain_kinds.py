@@ -23,7 +23,7 @@ KINDS = {
     "bars": lambda names: ulr.Gaussian(VALUES, sd_low=VALUES, sd_high=[1, 2], names=names),
     "replicates": lambda names: ulr.Replicates(STACK, names),
     "interval": lambda names: ulr.Interval(VALUES - 1, VALUES + 1, names),
-    "draws": lambda names: ulr.Draws(STACK, names),
+    "draws": lambda names: ulr.Draws(STACK, names, used_label=False),
 }
 
 
@@ -85,7 +85,10 @@ def test_exact_columns_and_shared_errors_take_the_cheap_path():
         (lambda: ulr.Replicates.from_long([1, np.nan], [1, 2]), "no id at row 1"),
         (lambda: ulr.Interval(VALUES, VALUES[:2]), "shape of low"),
         (lambda: ulr.join(VALUES, VALUES[:2]), "equal numbers of rows"),
-        (lambda: ulr.fit(ulr.Draws(STACK), [0, 1, 0, 1], method="simex"), "classical"),
+        (
+            lambda: ulr.fit(ulr.Draws(STACK, used_label=False), [0, 1, 0, 1], method="simex"),
+            "classical",
+        ),
         (lambda: ulr.fit(ulr.Gaussian(VALUES, 1), [0, 1, 0, 1], method="pdf-mass"), "samples"),
         (lambda: ulr.fit(VALUES, [0, 1, 0, 1], method="latent"), "needs uncertain"),
     ],
@@ -111,7 +114,7 @@ def spoil(array, value):
         (ulr.Interval(spoil(VALUES, 99), VALUES), "low holds 99.0"),
         (ulr.Interval(VALUES, spoil(VALUES, np.nan)), "high holds nan"),
         (ulr.Replicates(spoil(STACK, np.inf)), "readings holds inf"),
-        (ulr.Draws(spoil(STACK, np.nan)), "draws holds nan"),
+        (ulr.Draws(spoil(STACK, np.nan), used_label=False), "draws holds nan"),
         (spoil(VALUES, np.nan), "X holds nan"),
     ],
 )

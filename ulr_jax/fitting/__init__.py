@@ -22,6 +22,7 @@ from ulr_jax.fitting.features import (
 )
 from ulr_jax.fitting.fit import prepare
 from ulr_jax.fitting.groups import dense_group_ids, read_groups
+from ulr_jax.fitting.imputations import completed, for_each_imputation, imputations_of
 from ulr_jax.fitting.labels import encode_labels
 from ulr_jax.fitting.memory import require_memory
 from ulr_jax.fitting.model import (
@@ -84,6 +85,7 @@ __all__ = [
     "check_count",
     "check_predictable",
     "cold_start",
+    "completed",
     "correct",
     "cut",
     "datafit_of",
@@ -96,8 +98,10 @@ __all__ = [
     "fits_per_block",
     "fitted_logits",
     "for_any_loss",
+    "for_each_imputation",
     "for_each_target",
     "has_errors",
+    "imputations_of",
     "labels_of",
     "lengthen",
     "logit_between",

@@ -106,6 +106,12 @@ def true_features(
 
     The label of a row whose count is 0 is never used.
     """
+    if readings.imputations:
+        raise ValueError(
+            "draws with used_label=True give the label away, so they serve fit, summary and"
+            " bootstrap, and not prediction, cross-validation or paths: for those, impute without"
+            " the label and pass used_label=False, or pass the missing cells as NaN in Gaussian"
+        )
     labels = None if targets is None else labels_of(targets)
     population = population.resized(readings.shape[1])
     posterior = populations.true_features(readings, population, labels, counts)

@@ -11,6 +11,7 @@ from jax import lax
 
 from ulr_jax.fitting import engine
 from ulr_jax.fitting.features import correct, has_errors
+from ulr_jax.fitting.imputations import for_each_imputation, imputations_of, pooled
 from ulr_jax.fitting.model import Estimates, Model, estimates, params_in
 from ulr_jax.fitting.padding import cut, lengthen, pad_task
 from ulr_jax.fitting.starts import pilot, pilot_rows, shares_starts
@@ -36,6 +37,8 @@ class _Guess(NamedTuple):
 
 def fit_task(task: Task, start: Model | None = None) -> Estimates:
     """The estimates from one fit to all of a task's rows, which may `start` from a model."""
+    if imputations_of(task):
+        return pooled(for_each_imputation(task, fit_task))
     padded, population = correct(pad_task(task) if start is None or eager(start) else task)
     # The row-space solver starts from weights on the rows, which a model does not hold.
     if start is None or not shares_starts(task) or task.tactics.solver == "row-space":

@@ -35,6 +35,7 @@ from ulr_jax.fitting import (
     training_set,
     without_padding,
 )
+from ulr_jax.inference.redrawing import redrawn
 from ulr_jax.inference.resampling import resampler, survey_resampler
 from ulr_jax.inference.terms import check_level, table_axes, with_intercept
 from ulr_jax.inference.units import Design, read_design
@@ -242,7 +243,8 @@ def _fit_draws(task: Task, design: Design, sampled: bool | None, draws: int) -> 
         return _fit_together(padded, sampling, draws)
 
     def one_draw(seed: np.ndarray) -> Estimates:
-        own, population = correct(padded, np.asarray(_counts(sampling, seed)), resampled=True)
+        counts = np.asarray(_counts(sampling, seed))
+        own, population = correct(redrawn(padded, seed), counts, resampled=True)
         return solve_task(own)._replace(objective=None, population=population)
 
     return stack_on_host(map(one_draw, np.asarray(draw_seeds(task.key, draws))), (draws,))
@@ -260,7 +262,7 @@ def _fit_together(task: Task, sampling: _Sampling, draws: int) -> Estimates:
 
     def one_draw(draw: Array) -> Estimates:
         counts = draw_counts(seeds[draw])
-        own, population = correct(task, counts, resampled=True)
+        own, population = correct(redrawn(task, seeds[draw]), counts, resampled=True)
         training = training_set(own, counts)
         solution = solve(own, training, task.l1, task.l2, start, in_batch=not has_errors(task))
         # A fit in a batch only estimates its objective.

@@ -66,6 +66,8 @@ def _check_comparable(full: Summary, reduced: Summary) -> None:
         if not isinstance(table, Summary):
             raise ValueError(f"likelihood_ratio takes two summaries, got {type(table).__name__}")
         spec = table.model.spec
+        if table.imputations:
+            raise ValueError("Rubin's rules give no likelihood: use the full table's tests")
         if spec.firth:
             raise ValueError("Firth's penalty differs between models: use the full table's tests")
         if spec.method == "simex" or spec.balanced or spec.class_weight is not None:

@@ -58,6 +58,8 @@ class Measured(NamedTuple):
     units: AnyArray
     changes: Changes
     repeats: Repeats | None = None
+    freedom: AnyArray | None = None
+    """Of each value's error, if that is Student's t: under Rubin's rules."""
 
 
 def measure(

@@ -10,6 +10,7 @@ from ulr_jax.inference.cells import ranges_of, readings_of
 from ulr_jax.inference.display import Columns, Tabular, labelled
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.measurement.container import Uncertain
+from ulr_jax.measurement.draws import Draws
 from ulr_jax.measurement.joined import placed_parts
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.population import layout_for
@@ -89,7 +90,7 @@ def describe_measurement(model: Model, sample: Sample) -> Measurement:
     basis, form = jax.device_get((model.population.basis, model.population.form))
     shares = np.asarray(weights, float) / np.sum(weights, dtype=float)
     counted = shares > 0
-    cells = posterior(model, X[counted])
+    cells = posterior(model, _as_plain_draws(X)[counted])
     mean = shares[counted] @ cells.mean
     variance = shares[counted] @ ((cells.mean - mean) ** 2 + cells.sd**2)
 
@@ -112,6 +113,15 @@ def describe_measurement(model: Model, sample: Sample) -> Measurement:
         components=np.where(basis.modelled.any(), form.components, 0),
         joint=form.joint,
         names=feature_labels(model),
+    )
+
+
+def _as_plain_draws(X: Uncertain) -> Uncertain:
+    """Imputations that used the label still show the true values' mean and spread."""
+    return jax.tree.map(
+        lambda part: part._replace(used_label=False) if isinstance(part, Draws) else part,
+        X,
+        is_leaf=lambda part: isinstance(part, Draws),
     )
 
 

@@ -72,6 +72,8 @@ def notes_on(table: Any) -> Iterator[str]:
 
 def _intervals(table: Any) -> Iterator[str]:
     profiled = np.any(table.profiled) or np.any(table.intercept.profiled)
+    if table.imputations:
+        yield f"Pooled over {table.imputations} imputations by Rubin's rules, with t intervals."
     if table.model.spec.firth:
         kind = (
             "profile intervals and penalised likelihood-ratio" if profiled else "Wald intervals and"

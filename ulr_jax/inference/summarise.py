@@ -120,6 +120,8 @@ def summary(
     request = Request(design, robust, level, reference, intervals, per, terms, cells)
 
     table, surface = tabulate(model, X, prepared, request)
+    if table.imputations:
+        return table
     if is_concrete(table, prepared.arguments):
         found = _influential(table, surface, readings, prepared, options, labels)
         table = dataclasses.replace(table, influential=found)

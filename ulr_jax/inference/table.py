@@ -64,6 +64,8 @@ class Summary(Tabular):
         terms: The columns that belong together, such as a category's.
         errors: `kind`, were the weights counts.
         reference: The class that the others are compared with, if one was given.
+        imputations: How many fits Rubin's rules pooled; 0 unless there are draws that used the
+            label.
     """
 
     coef: AnyArray
@@ -99,6 +101,7 @@ class Summary(Tabular):
     terms: tuple[Term, ...] = static()
     errors: str = static()
     reference: int | None = static()
+    imputations: int = static(0)
 
     __repr__ = Tabular.__repr__
 

@@ -1,6 +1,7 @@
 """Puts one fit's summary together."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from ulr_jax.fitting import (
     Task,
     correct,
     explain_invalid,
+    imputations_of,
     lengthen,
     pad_task,
     row_counts,
@@ -25,6 +27,7 @@ from ulr_jax.inference.few_repeats import widened
 from ulr_jax.inference.hypotheses import Tests, places_of, term_tests
 from ulr_jax.inference.measurement import Sample
 from ulr_jax.inference.profiles import profile, shape_of_likelihood
+from ulr_jax.inference.rubin import measure_pooled, with_student_tails
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import Term
 from ulr_jax.inference.units import Design
@@ -52,7 +55,16 @@ class Request(NamedTuple):
 def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tuple[Summary, Surface]:
     """The summary without its plain fit and its influential rows, and what finds those."""
     task, design = _posed(model, X, prepared.task, request.design)
-    measured = measure(task, model, design, request.robust, request.reference)
+    options: dict[str, Any] = {
+        "design": design,
+        "robust": request.robust,
+        "reference": request.reference,
+    }
+    if imputations_of(task):
+        each = functools.partial(measure, **options)
+        measured = measure_pooled(prepared._replace(task=task), model, each)
+    else:
+        measured = measure(task, model, **options)
     status = measured.status
     if is_concrete(measured):
         measured = jax.tree.map(np.asarray, measured)
@@ -100,6 +112,7 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
         terms=request.terms,
         errors=errors if design.groups is None else "clustered",
         reference=request.reference,
+        imputations=imputations_of(task),
     ), surface
 
 
@@ -127,6 +140,11 @@ def _rows_and_tests(
     rows, spec = wald(measured, request.level), task.spec
     members = places_of(request.terms, rows.coef.shape, spec.likelihood.joint)
     tests = term_tests(rows, measured.covariance, request.terms, members)
+    if measured.freedom is not None:
+        if request.intervals == "profile":
+            raise ValueError("Rubin's rules have no profile likelihood: use bootstrap")
+        pooled = with_student_tails(rows, tests, members, measured.freedom, request.level)
+        return *pooled, np.zeros(rows.coef.shape, bool)
     bent, resolved = shape_of_likelihood(measured, rows)
     simex, penalised = spec.method == "simex", measured.penalised
     if request.intervals == "profile" and (simex or (is_concrete(penalised) and penalised.any())):

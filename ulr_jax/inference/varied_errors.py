@@ -179,6 +179,10 @@ def _scaled(X: Uncertain, factors: np.ndarray) -> Uncertain:
     if isinstance(X, Gaussian | Interval):
         bars = {name: getattr(X, name, None) for name in ("sd", "sd_low", "sd_high")}
         return X._replace(**{n: times(sd, factors) for n, sd in bars.items() if sd is not None})
+    if isinstance(X, Draws) and X.used_label:
+        if np.all(factors == 1):
+            return X
+        raise ValueError("draws that used the label have no error to vary: impute them again")
     if isinstance(X, Replicates | Draws):
         centres = X.plain_values()[..., None]
         samples = centres + times(floats(X.samples) - centres, factors[:, None])

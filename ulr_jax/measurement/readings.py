@@ -9,6 +9,7 @@ import numpy as np
 from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling, spread_fractions
 from ulr_jax.measurement.container import Uncertain
 from ulr_jax.measurement.description import FAR, Description, surely_none
+from ulr_jax.measurement.draws import Draws
 from ulr_jax.measurement.joined import placed_parts, side_by_side
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static, working_dtype
 
@@ -37,6 +38,7 @@ class Readings:
         replicated: Those of them that have `scatter`.
         roomy: Whether the data are so small that the noisy columns should be padded too.
         sharded: Whether the rows are split over devices.
+        imputations: How many draws the `deviations` hold, if they used the label; otherwise 0.
     """
 
     values: AnyArray
@@ -50,6 +52,7 @@ class Readings:
     replicated: tuple[int, ...] = static()
     roomy: bool = static(False)
     sharded: bool = static(False)
+    imputations: int = static(0)
 
     @classmethod
     def with_error_bars(cls, values: AnyArray, sd: AnyArray) -> "Readings":
@@ -76,6 +79,17 @@ class Readings:
         longer = self.map_rows(lambda array, axis: array.take(taken, axis))
         values = np.pad(longer.values, ((0, 0), (0, columns - self.shape[1])))
         return dataclasses.replace(longer, values=values, roomy=roomy)
+
+    def completed(self, index: AnyArray) -> "Readings":
+        """With one of the draws taken as exact."""
+        assert self.deviations is not None
+        xp, at = namespace(self.deviations, self.values, index), self.deviations.index
+        drawn = xp.asarray(self.deviations.array)[index].T
+        columns = at[:, None] == np.arange(self.shape[1], dtype=at.dtype)[None]
+        shifts = xp.where(columns.any(axis=0)[None], drawn[:, columns.argmax(axis=0)], 0)
+        return dataclasses.replace(
+            self, values=self.values + shifts, deviations=None, imputations=0
+        )
 
     @property
     def covariance_size(self) -> int:
@@ -124,8 +138,16 @@ def read(
         deviations=_draws(described),
         noisy=tuple(int(column) for _, at in noisy for column in at),
         replicated=tuple(int(c) for errors, at in noisy if errors.scatter is not None for c in at),
+        imputations=_imputations([part for part, _, _ in parts]),
     )
     return readings, scaling
+
+
+def _imputations(parts: Sequence[Uncertain]) -> int:
+    counts = {part.used_label * part.draws.shape[-1] for part in parts if isinstance(part, Draws)}
+    if len(counts) > 1:
+        raise ValueError("joined Draws must have equal numbers of draws, and the same used_label")
+    return max(counts, default=0)
 
 
 def _fill(missing: AnyArray, value: float, array: AnyArray) -> AnyArray:
