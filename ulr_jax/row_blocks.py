@@ -34,7 +34,7 @@ def map_rows(
         start = jnp.minimum(first, rows - size)  # The last block overlaps the one before.
 
         def cut(array: AnyArray) -> AnyArray:
-            whole = array.shape[-1] != rows
+            whole = array.shape[-1:] != (rows,)
             return array if whole else lax.dynamic_slice_in_dim(array, start, size, axis=-1)
 
         fresh = start + jnp.arange(size, dtype=first.dtype) >= first

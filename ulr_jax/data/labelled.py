@@ -20,12 +20,12 @@ from ulr_jax.data.tables import (
 
 
 def read_labels(
-    X: Any, y: Any, weights: Any, offset: Any, penalty_factor: Any
+    X: Any, y: Any, weights: Any, offset: Any, penalty_factor: Any, terms: Names = None
 ) -> tuple[Names, Any]:
     """Checks the labels on a fit's arguments.
 
     Returns:
-        The features' names, and `penalty_factor` in their order.
+        The features' names, and `penalty_factor` in their order, or in that of the `terms`.
     """
     _refuse_series(X)
     check_rows(X=X, y=y, weights=weights, offset=offset)
@@ -35,7 +35,7 @@ def read_labels(
     if penalty_factor is not None:
         if column_labels(penalty_factor, "penalty_factor"):
             _check_targets("penalty_factor", _index_labels(penalty_factor), targets)
-        penalty_factor = by_feature(penalty_factor, "penalty_factor", names)
+        penalty_factor = by_feature(penalty_factor, "penalty_factor", terms or names)
     return names, penalty_factor
 
 

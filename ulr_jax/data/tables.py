@@ -60,6 +60,11 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
+def numbered_features(count: int) -> tuple[str, ...]:
+    """What results call features that have no names."""
+    return tuple(f"x{at}" for at in range(count))
+
+
 def column_labels(table: Any, name: str = "X") -> Names:
     """The labels of a table's columns, as text."""
     if isinstance(table, Labelled):

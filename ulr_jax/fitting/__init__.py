@@ -17,6 +17,7 @@ from ulr_jax.fitting.features import (
     check_predictable,
     correct,
     has_errors,
+    learns,
     plain_features,
     scale_features,
 )
@@ -49,6 +50,8 @@ from ulr_jax.fitting.stages import (
     runs_from_python,
     solve_task,
     stack_on_host,
+    with_knots,
+    without_knots,
     without_padding,
 )
 from ulr_jax.fitting.starts import (
@@ -103,6 +106,7 @@ __all__ = [
     "has_errors",
     "imputations_of",
     "labels_of",
+    "learns",
     "lengthen",
     "logit_between",
     "match_columns",
@@ -136,5 +140,7 @@ __all__ = [
     "stack_on_host",
     "training_set",
     "with_centred",
+    "with_knots",
+    "without_knots",
     "without_padding",
 ]

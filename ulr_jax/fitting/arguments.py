@@ -1,5 +1,6 @@
 """Turns a caller's arguments into a `Task`: checked, centred and ready to trace."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from ulr_jax.data.labelled import by_class, read_labels
 from ulr_jax.devices import flat_mesh
 from ulr_jax.fitting.correction import Readings, is_convex
-from ulr_jax.fitting.features import read_features, resolve_method, scale_features
+from ulr_jax.fitting.expansion import read_terms
+from ulr_jax.fitting.features import read_features, resolve_method, scale_features, scale_terms
 from ulr_jax.fitting.labels import encode_labels
 from ulr_jax.fitting.memory import require_memory
 from ulr_jax.fitting.model import Model
@@ -50,11 +52,11 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
     for name in ("intercept", "firth"):
         if not isinstance(options[name], bool | np.bool_):
             raise ValueError(f"{name} must be a static True or False, got {options[name]!r}")
-    names, factor = read_labels(
-        X, y, options["weights"], options["offset"], options["penalty_factor"]
-    )
+    terms, X, intercept = read_terms(options["terms"], options["points"], X)
+    per_row = (options["weights"], options["offset"])
+    names, factor = read_labels(X, y, *per_row, options["penalty_factor"], terms and terms.names)
     X = read_features(X)
-    rows, columns = X.shape
+    rows, columns = X.shape if terms is None else (X.shape[0], len(terms.names))
     method = resolve_method(X, options["method"])
     if rows == 0:
         raise ValueError("X has no rows")
@@ -73,7 +75,7 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
     if class_weight is not None and outcome == "multilabel":
         raise ValueError("class_weight needs one label for each row, not several")
 
-    arguments = _numbers(options | {"penalty_factor": factor}, X.shape, stack, penalty_grid)
+    arguments = _numbers(options | {"penalty_factor": factor}, (rows, columns), stack, penalty_grid)
     accuracy = _label_accuracy(options["sensitivity"], options["specificity"], outcome)
     arguments["label_accuracy"] = accuracy
     _check_start(options["start"], (*stack, columns))
@@ -101,14 +103,18 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
         outcome=outcome,
         method=method,
         balanced=balanced,
-        intercept=bool(options["intercept"]),
+        intercept=intercept and bool(options["intercept"]),
         firth=bool(options["firth"]),
     )
     if spec.firth and (not is_convex(method) or accuracy is not None):
         raise ValueError("firth=True needs exact labels, and exact features or point estimates")
 
-    features, scaling, usable = scale_features(X, arguments["weights"], method)
-    if not spec.intercept:
+    if terms is not None:
+        scaled = scale_terms(X, arguments["weights"], method, terms, intercept=spec.intercept)
+        (features, scaling, usable), spec = scaled[:3], dataclasses.replace(spec, terms=scaled[3])
+    else:
+        features, scaling, usable = scale_features(X, arguments["weights"], method)
+    if terms is None and not spec.intercept:
         X = X.uncentred() if isinstance(X, SparseMatrix) else X
         features, scaling, usable = scale_features(X, None, method, uncentred(scaling))
     early_stopping = _stopping_rules(options["early_stopping"], options["solver"])
@@ -130,7 +136,7 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
         tactics=tactics,
         mesh=flat_mesh(options["mesh"]),
     )
-    arguments |= {"X": X, "y": y, "classes": classes, "num_classes": num_classes}
+    arguments |= {"X": X, "y": y, "classes": classes, "num_classes": num_classes, "terms": terms}
     return Prepared(task, encoded.classes, names, arguments)
 
 
@@ -190,6 +196,7 @@ def _tactics(
             raise ValueError(f"solver={solver!r} needs l1=0; for L1, use one of {L1_SOLVERS}")
         has_l1 = False
     rows, columns = features.shape
+    columns = columns if spec.terms is None else len(spec.terms.names)
     parameters = (columns + 1) * (classes if spec.likelihood.joint else 1)
     plain = not spec.firth and spec.label_accuracy is None
     traits = Traits(

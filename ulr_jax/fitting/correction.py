@@ -18,6 +18,7 @@ from ulr_jax.fitting.task import Task
 from ulr_jax.likelihood.datafit import Datafit
 from ulr_jax.likelihood.latent import Latent
 from ulr_jax.likelihood.latent_softmax import LEAST_POINTS, LatentSoftmax, Roots
+from ulr_jax.likelihood.latent_terms import LatentTerms, LatentTermsSoftmax
 from ulr_jax.likelihood.logistic import Logistic
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
@@ -30,6 +31,7 @@ from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.measurement.values import is_usable, plain_values, point_values
 from ulr_jax.population import MAX_COMPONENTS, Population
+from ulr_jax.terms import Design
 from ulr_jax.tracing import AnyArray, is_concrete
 
 CORRECTIONS = ("latent", "calibration", "simex")
@@ -84,7 +86,7 @@ def shard(readings: Readings, place: Callable[[AnyArray, int], Array]) -> Readin
 
 def fit_population(task: Task, counts: AnyArray, resampled: bool = False) -> Population:
     """The population behind the task's readings, from its rows with these counts."""
-    scaling, exclusive = task.scaling, task.spec.likelihood.exclusive
+    scaling, exclusive = task.feature_scaling, task.spec.likelihood.exclusive
     origin = scaling.centre * scaling.scale + scaling.centre_low * scaling.scale
     labels = labels_of(task.targets)
     return populations.fit_population(
@@ -101,10 +103,12 @@ def true_features(
     population: Population,
     targets: AnyArray | None = None,
     counts: AnyArray | None = None,
+    even: tuple[int, ...] = (),
 ) -> Posterior:
     """Each row's posterior. A fit gives `targets` and `counts`; a prediction does not.
 
-    The label of a row whose count is 0 is never used.
+    The label of a row whose count is 0 is never used. The columns in `even` are left on the
+    population's own scale.
     """
     if readings.imputations:
         raise ValueError(
@@ -114,20 +118,28 @@ def true_features(
         )
     labels = None if targets is None else labels_of(targets)
     population = population.resized(readings.shape[1])
-    posterior = populations.true_features(readings, population, labels, counts)
+    posterior = populations.true_features(readings, population, labels, counts, even)
     return posterior.padded() if readings.roomy and is_concrete(posterior) else posterior
 
 
-def means(posterior: Posterior) -> DenseMatrix:
+def means(posterior: Posterior | Design) -> DenseMatrix:
     """What regression calibration takes for the true features."""
     return DenseMatrix(posterior.mean)
 
 
 def datafit(
-    posterior: Posterior, softmax: bool, targets: Array, weights: Array, offset: Array | None
+    posterior: Posterior | Design,
+    softmax: bool,
+    targets: Array,
+    weights: Array,
+    offset: Array | None,
 ) -> Datafit:
     """The loss averaged over the posterior, whose `logits` also predict. Called within a stage."""
     fields = (DenseMatrix(posterior.mean), targets, weights, offset)
+    if isinstance(posterior, Design):
+        if not len(posterior.integral.varying):
+            return (Softmax if softmax else Logistic)(*fields)
+        return (LatentTermsSoftmax if softmax else LatentTerms)(*fields, posterior)
     if not len(posterior.placement) and not posterior.spreads and posterior.deviations is None:
         return (Softmax if softmax else Logistic)(*fields)
     if softmax:
@@ -135,8 +147,10 @@ def datafit(
     return Latent(*fields, posterior)
 
 
-def working_cells(features: Readings | Posterior, softmax: bool, targets: int) -> int:
+def working_cells(features: Readings | Posterior | Design, softmax: bool, targets: int) -> int:
     """Roughly how many numbers the errors add to what one fit holds."""
+    if isinstance(features, Design):
+        return 16 * targets * features.mean.size
     rows, columns = (features.mean if isinstance(features, Posterior) else features).shape
     points = LEAST_POINTS if softmax else 8
     if features.deviations is not None:

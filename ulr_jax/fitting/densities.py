@@ -55,7 +55,7 @@ def posterior(model: Model, X: Any) -> TrueFeatures:
         raise ValueError("this is a batch of models: take one out with models[i], or use jax.vmap")
     X = match_columns(model, X)
     check_predictable(X, model.method)
-    readings, scaling, usable = scale_features(X, None, model.method, model.scaling)
+    readings, scaling, usable = scale_features(X, None, model.method, model.feature_scaling)
     if is_concrete(usable, X) and not usable:
         explain_features(X, model.method, model.feature_names)
     assert isinstance(readings, correction.Readings)

@@ -4,21 +4,26 @@ Fits only compute whether their input is valid. The search for the bad cell happ
 only after a failure.
 """
 
+import dataclasses
 import warnings
 from typing import Any
 
 import numpy as np
 
 from ulr_jax.fitting import correction
-from ulr_jax.fitting.features import has_errors
+from ulr_jax.fitting.expansion import LEAST_DEFINED, true_terms
+from ulr_jax.fitting.features import correct, has_errors, scale_terms
 from ulr_jax.fitting.labels import encode_labels
 from ulr_jax.fitting.options import allowed_range
 from ulr_jax.fitting.padding import pad_task
 from ulr_jax.fitting.sizes import parameter_count
 from ulr_jax.fitting.solver_choice import MAX_FIRTH_PARAMETERS
+from ulr_jax.fitting.spec import Spec
 from ulr_jax.fitting.task import Prepared, Task, row_counts
+from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.programs import eager
 from ulr_jax.status import ADVICE, ConvergenceWarning, Status
+from ulr_jax.terms import Formula
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
@@ -110,7 +115,7 @@ def _explain_unidentified(
     if population is None:
         padded = pad_task(task)
         population = correction.fit_population(padded, row_counts(padded))
-    identified = np.asarray(population.identified)[: task.shape[1]]
+    identified = np.asarray(population.identified)[: task.features.shape[1]]
     if identified.all() and not population.determined:
         return [
             f"With {len(task.features.noisy)} noisy columns and so few rows, some combinations of"
@@ -149,6 +154,11 @@ def explain_invalid(prepared: Prepared) -> None:
             refuse(name, values, ~((values >= least) & (values <= greatest)), rule)
     explain_features(arguments["X"], prepared.task.spec.method, prepared.feature_names)
     _explain_labels(arguments)
+    task, population = prepared.task, None
+    if task.spec.terms is not None and has_errors(task) and eager(task):
+        corrected, population = correct(pad_task(task))
+        task = task.with_spec(terms=corrected.spec.terms)
+    explain_terms(task.spec, arguments["X"], task.scaling, population, training=True)
     if np.all(prepared.task.valid) and not _all_finite(prepared.task.features):
         raise ValueError(f"X spans too wide a range for {working_dtype()}: use jax.enable_x64")
 
@@ -169,6 +179,59 @@ def explain_features(X: Any, method: str | None, names: tuple[str, ...] | None) 
         values = np.asarray(X)
         rule = "finite; to treat NaN as missing, pass Gaussian(X, 0)"
         refuse("X", values, ~np.isfinite(values), rule, names)
+
+
+def explain_terms(
+    spec: Spec,
+    X: Any,
+    scaling: Scaling,
+    population: correction.Population | None,
+    training: bool = False,
+) -> None:
+    """Raises `ValueError` at the first row that has an undefined term."""
+    if spec.terms is None or not eager(spec, X, population):
+        return
+    features, _, _, terms = scale_terms(X, None, spec.method, spec.terms, scaling)
+    for name, knots in terms.knot_values().items() if isinstance(terms, Formula) else ():
+        if name.startswith(("cr(", "ns(")) and not (np.diff(knots) > 0).all():
+            raise ValueError(
+                f"the knots of {name} must rise, and are {knots}: lower df, or give knots"
+            )
+    defined = 1.0
+    if isinstance(features, correction.Readings) and population is not None:
+        design = true_terms(dataclasses.replace(spec, terms=terms), scaling, features, population)
+        bad, defined = ~np.isfinite(design.mean), float(np.mean(design.defined))
+    else:
+        bad = ~np.isfinite(getattr(features, "values", np.zeros((1, 1))))
+    remedy = (
+        "A logarithm needs positive values, a cut needs ends that cover them all, and a category"
+        " can hold only its training levels"
+    )
+    if bad.any():
+        row = bad.any(axis=1).argmax()
+        # With errors, one undefined term takes all the others of its row with it.
+        values = np.asarray(_plain_values(X, spec.method))[row]
+        own = ~np.isfinite(np.asarray(terms.design(values[None]))[0])
+        at = (own if own.any() else bad[row]).argmax()
+        cells = [f"{terms.features[j]} = {values[j]:.6g}" for j in np.flatnonzero(terms.uses[at])]
+        raise ValueError(
+            f"the term {terms.names[at]} has no finite value at row {row}, where"
+            f" {', '.join(cells[:6])}. {remedy}"
+        )
+    if training and defined <= LEAST_DEFINED:
+        raise ValueError(
+            f"the terms are undefined for {1 - defined:.0%} of the true values. {remedy}"
+        )
+
+
+def _plain_values(X: Any, method: str | None) -> AnyArray:
+    if method is None:
+        return X
+    return (
+        correction.ignoring_errors(X)
+        if method in correction.CORRECTIONS
+        else correction.reduce(X, method)[0]
+    )
 
 
 def refuse(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.fitting import correction
+from ulr_jax.fitting import correction, expansion
 from ulr_jax.fitting.features import Corrected, make_datafit
 from ulr_jax.fitting.sizes import fits_per_block
 from ulr_jax.fitting.solver_choice import run_solver, stepper_for
@@ -75,7 +75,10 @@ def solve(
     else:
 
         def plain_fit(noisier: DenseMatrix) -> Solution:
-            rows = training.datafit
+            rows, terms = training.datafit, task.spec.terms
+            noisier = (
+                noisier if terms is None else expansion.of_scaled(terms, task.scaling, noisier)
+            )
             datafit = make_datafit(task.spec, noisier, rows.targets, rows.weights, rows.offset)
             return _optimum(task, training._replace(datafit=datafit), l1, l2, None, {})
 

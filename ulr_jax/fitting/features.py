@@ -7,16 +7,18 @@ import chex
 import numpy as np
 from jax import Array
 
-from ulr_jax.fitting import correction
+from ulr_jax.fitting import correction, expansion
 from ulr_jax.fitting.correction import CORRECTIONS, Population, Posterior, Readings
+from ulr_jax.fitting.expansion import Unexpanded
 from ulr_jax.fitting.spec import Spec
 from ulr_jax.fitting.task import Task, row_counts
 from ulr_jax.likelihood.datafit import Datafit
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.matrix import Matrix
-from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling
+from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling, uncentred
 from ulr_jax.matrices.sparse import SparseMatrix, as_sparse
 from ulr_jax.measurement.container import Uncertain
+from ulr_jax.terms import Design, Terms
 from ulr_jax.tracing import AnyArray, as_array, pytree
 
 
@@ -81,19 +83,53 @@ def scale_features(
     return DenseMatrix(apply_scaling(X, scaling)), scaling, usable
 
 
+def scale_terms(
+    X: Any,
+    weights: AnyArray | None,
+    method: str | None,
+    terms: Terms,
+    scaling: Scaling | None = None,
+    intercept: bool = True,
+) -> tuple[Matrix | Readings, Scaling, AnyArray, Terms]:
+    """As `scale_features`, with the scaling of the terms; and the terms, readied for `X`.
+
+    Exact features give the matrix of their terms, whose knots they settle. Uncertain ones give
+    readings, in a scaling that the terms keep.
+    """
+    features: Matrix | Readings
+    if method in CORRECTIONS:
+        own = terms.scaling or expansion.coarse(correction.read(X, weights, method, None)[1])
+        readings, _, usable = correction.read(X, weights, method, own)
+        terms, features = expansion.paired(dataclasses.replace(terms, scaling=own), readings)
+        if scaling is not None:
+            return features, scaling, usable, terms
+        values = plain_features(X)
+        design = expansion.learned(terms, values, weights).design(values)
+    else:
+        values, usable = (X, np.True_) if method is None else correction.reduce(X, method)
+        terms = expansion.learned(dataclasses.replace(terms, scaling=None), values, weights)
+        design = terms.design(values)
+    if scaling is None:
+        scaling = choose_scaling(design, weights)
+        scaling = scaling if intercept else uncentred(scaling)
+    if method not in CORRECTIONS:
+        features = DenseMatrix(apply_scaling(design, scaling))
+    return features, scaling, usable, terms
+
+
 @pytree
 class Corrected:
     """What a solver needs of uncertain features, once their population is fitted.
 
     Attributes:
-        posterior: Of each row's true features.
-        identified: (d,), False where the errors leave nothing to learn of a column.
+        posterior: Of each row's true features, or of their terms.
+        identified: (p,), False where the errors leave nothing to learn of a term.
         determined: Whether there are rows enough to fit so many noisy columns without a penalty.
         converged: Whether the population's fit reached its optimum.
         source: The readings and their population for SIMEX, which adds noise to them; else None.
     """
 
-    posterior: Posterior
+    posterior: Posterior | Design
     identified: AnyArray
     determined: AnyArray
     converged: AnyArray
@@ -103,6 +139,11 @@ class Corrected:
 def has_errors(task: Task) -> bool:
     """Whether each fit of the task must first fit a population."""
     return task.spec.method in CORRECTIONS
+
+
+def learns(task: Task) -> bool:
+    """Whether each fit of the task has terms of its own, which `correct` must make first."""
+    return has_errors(task) or isinstance(task.features, Unexpanded)
 
 
 def correct(
@@ -117,14 +158,27 @@ def correct(
     A given population is used as it is, and exact features pass through unchanged.
     On concrete input, call this outside any stage.
     """
-    if not has_errors(task):
+    if not learns(task):
         return task, None
     readings, counts = task.features, row_counts(task) if counts is None else counts
+    if isinstance(readings, Unexpanded):
+        own = readings.expand(task.scaling, counts)
+        return dataclasses.replace(task, features=own, weights=counts), None
     if population is None:
         population = correction.fit_population(task, counts, resampled)
-    population = population.resized(task.shape[1])
-    posterior = correction.true_features(readings, population, task.targets, counts)
+    population, terms = population.resized(readings.shape[1]), task.spec.terms
+    posterior: Posterior | Design
     identified = population.identified
+    if terms is None:
+        posterior = correction.true_features(readings, population, task.targets, counts)
+    else:
+        posterior = expansion.true_terms(
+            task.spec, task.scaling, readings, population, task.targets, counts
+        )
+        identified = (identified[None] | ~terms.uses).all(axis=1)
+        defined = expansion.share_defined(posterior, counts) > expansion.LEAST_DEFINED
+        task = dataclasses.replace(task, valid=task.valid & defined)
+        task = task.with_spec(terms=posterior.integral.terms)
     chex.assert_shape(
         [correction.means(posterior).values, identified], [task.shape, task.shape[1:]]
     )
@@ -142,12 +196,15 @@ def correct(
 
 
 def make_datafit(
-    spec: Spec, features: Matrix | Posterior, targets: Array, weights: Array, offset: Array | None
+    spec: Spec,
+    features: Matrix | Posterior | Design,
+    targets: Array,
+    weights: Array,
+    offset: Array | None,
 ) -> Datafit:
     """The loss to fit, whose `logits` also predict. For SIMEX, the loss that it predicts with."""
-    design: Any = spec.terms.design(features)
-    if isinstance(design, Posterior):
+    if isinstance(features, Posterior | Design):
         if spec.method != "calibration":
-            return correction.datafit(design, spec.likelihood.joint, targets, weights, offset)
-        design = correction.means(design)
-    return spec.likelihood.datafit(design, targets, weights, offset)
+            return correction.datafit(features, spec.likelihood.joint, targets, weights, offset)
+        features = correction.means(features)
+    return spec.likelihood.datafit(features, targets, weights, offset)

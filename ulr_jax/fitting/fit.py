@@ -1,5 +1,6 @@
 """`fit`, whose signature holds the default of every option."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from ulr_jax.fitting.sharding import mesh_of, shard_rows, with_automatic_axes
 from ulr_jax.fitting.stages import fit_task
 from ulr_jax.fitting.task import Prepared
 from ulr_jax.solvers.early_stopping import EarlyStopping
+from ulr_jax.terms import Terms
 from ulr_jax.tracing import AnyArray
 
 
@@ -20,6 +22,8 @@ def fit(
     X: Any,
     y: Any,
     *,
+    terms: str | Callable[[jax.Array], Any] | Terms | None = None,
+    points: int | None = None,
     l1: AnyArray = 0.0,
     l2: AnyArray = 0.0,
     weights: AnyArray = None,
@@ -53,6 +57,12 @@ def fit(
         X: (m, d) features: an array, a data frame, a sparse matrix or uncertain features.
         y: (m,) labels: booleans, probabilities in [0, 1], or two numbers of which the larger is
             positive. With shape (m, T), T binary targets, each with its own model.
+        terms: The functions of the true features in which the logit is linear; by default the
+            features themselves. A formula over X's column names, such as
+            "dose * sex + cr(age, df=4)", or a JAX function from one row to a vector or a dict. The
+            model has a coefficient for each term, and so have the options below.
+        points: Over how many points to average terms that are curved in uncertain features; by
+            default 24 to 256.
         l1: The lasso strength.
         l2: The ridge strength. scikit-learn's C is 1 / (total weight · strength).
         weights: (m,) counts: a weight of 2 is the row twice.

@@ -110,4 +110,10 @@ def _one_normal(
     )
 
 
-_CHANGES = {2: _to_version_2}
+def _to_version_3(model: Record) -> Record:
+    """A model without terms has None for them."""
+    model.fields["spec"].fields["terms"] = None
+    return model
+
+
+_CHANGES = {2: _to_version_2, 3: _to_version_3}

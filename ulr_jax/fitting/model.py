@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.data.tables import numbered_features
 from ulr_jax.fitting.correction import Population
 from ulr_jax.fitting.spec import Spec
 from ulr_jax.fitting.task import Prepared
@@ -15,6 +16,7 @@ from ulr_jax.likelihood import parameters
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.solvers.problem import Solution
 from ulr_jax.status import Status
+from ulr_jax.terms import Terms
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static
 
 if TYPE_CHECKING:
@@ -42,7 +44,8 @@ class Model:
     The logit is X · coef + intercept, also after `dataclasses.replace` has changed either.
 
     Attributes:
-        coef: (d,), or (K, d) for K classes or targets, in the caller's units.
+        coef: (d,), or (K, d) for K classes or targets, in the caller's units. With `terms`, there
+            is one for each of `term_names`.
         intercept: (), or (K,).
         status: A `Status`; an integer array in a batch, or for K separate models.
         steps: How many trial points the solver evaluated.
@@ -52,7 +55,7 @@ class Model:
         spec: The options that define the estimate.
         anchor: Keeps the logit's digits.
         scaling: The centre and scale that the fit worked in.
-        population: The distribution of the true features, in that scaling; or None.
+        population: The distribution of the true features, in `feature_scaling`; or None.
         solver: The name of the solver that ran.
         has_offset: Whether predictions need an offset.
         feature_names: If the features had names.
@@ -80,6 +83,21 @@ class Model:
     @property
     def method(self) -> str | None:
         return self.spec.method
+
+    @property
+    def term_names(self) -> tuple[str, ...]:
+        """A name for each coefficient."""
+        return feature_labels(self) if self.spec.terms is None else self.spec.terms.names
+
+    @property
+    def terms(self) -> Terms | None:
+        """As fitted, knots included. Pass them as `terms=` to give another fit the same ones."""
+        return self.spec.terms
+
+    @property
+    def feature_scaling(self) -> Scaling:
+        """That of `population`."""
+        return self.spec.feature_scaling(self.scaling)
 
     @property
     def l1(self) -> AnyArray:
@@ -148,7 +166,7 @@ class Model:
         values = np.concatenate([np.asarray(self.intercept)[..., None], self.coef], axis=-1).T
         columns = ["coef"] if values.ndim == 1 else None
         return pd.DataFrame(
-            values, pd.Index([INTERCEPT, *feature_labels(self)], name="feature"), columns
+            values, pd.Index([INTERCEPT, *self.term_names], name="feature"), columns
         )
 
     def _repr_html_(self) -> str | None:
@@ -158,15 +176,25 @@ class Model:
         return f"<p>{outcome}</p>{self.to_frame().to_html(max_rows=60, max_cols=20, border=0)}"
 
     def __repr__(self) -> str:
-        shown = ("coef", "intercept", "status", "steps", "method", "solver", "feature_names")
+        shown = (
+            "coef",
+            "intercept",
+            "status",
+            "steps",
+            "method",
+            "solver",
+            "feature_names",
+            "terms",
+        )
         values = ((name, getattr(self, name)) for name in shown)
         return f"Model({', '.join(f'{n}={v!r}' for n, v in values if v is not None)})"
 
 
 def feature_labels(model: Model) -> tuple[str, ...]:
-    """A name for each coefficient."""
-    numbered = tuple(f"x{index}" for index in range(model.scaling.scale.shape[-1]))
-    return model.spec.terms.names(model.feature_names or numbered)
+    """A name for each feature."""
+    if model.spec.terms is not None:
+        return model.spec.terms.features
+    return model.feature_names or numbered_features(model.scaling.scale.shape[-1])
 
 
 class Estimates(NamedTuple):
@@ -180,6 +208,7 @@ class Estimates(NamedTuple):
     objective: Array | None
     duality_gap: Array | None
     population: Population | None = None
+    terms: Terms | None = None
 
 
 def estimates(scaling: Scaling, solution: Solution) -> Estimates:
@@ -224,6 +253,7 @@ def assemble(prepared: Prepared, found: Estimates, batch: tuple[int, ...] = ()) 
     """
     task = prepared.task
     classes, spec, scaling = prepared.classes, task.spec, task.scaling
+    spec = spec if found.terms is None else dataclasses.replace(spec, terms=found.terms)
     if batch:
 
         def repeated(leaf: AnyArray, shape: tuple[int, ...] | None = None) -> AnyArray:
@@ -257,7 +287,7 @@ def _named(status: AnyArray) -> AnyArray:
 def options_of(model: Model) -> dict[str, Any]:
     """The keywords of `fit` that state a model's problem again, weights and offset aside."""
     spec, accuracy = model.spec, model.label_accuracy
-    same = ("l1", "l2", "standardize", "penalty_factor", "intercept", "firth", "method")
+    same = ("l1", "l2", "standardize", "penalty_factor", "intercept", "firth", "method", "terms")
     options = {name: getattr(spec, name) for name in same} | {
         "class_weight": "balanced" if spec.balanced else spec.class_weight,
         "sensitivity": None if accuracy is None else accuracy[0],

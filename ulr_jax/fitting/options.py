@@ -18,6 +18,8 @@ DEFAULT_MAX_STEPS = 300
 class FitOptions(TypedDict, total=False):
     """`fit`'s keywords, as the functions that repeat a fit pass them on."""
 
+    terms: Any
+    points: int | None
     l1: AnyArray
     l2: AnyArray
     weights: AnyArray

@@ -89,10 +89,12 @@ def pad_task(task: Task, *, batch: bool = False, columns: bool = True) -> Task:
     shape = None if fixed else choose_shape(task.features, batch)
     if shape is None or not eager(task):
         return task
-    if not (columns and task.tactics.direct):
-        shape = shape._replace(columns=task.shape[1])
-    rows, width = shape.rows, shape.columns
     scaling, spec = task.scaling, task.spec
+    if isinstance(task.features, DenseMatrix):
+        spec = dataclasses.replace(spec, terms=None)  # They are in the matrix now.
+    if not (columns and task.tactics.direct) or spec.terms is not None:
+        shape = shape._replace(columns=task.features.shape[1])
+    rows, width = shape.rows, shape.columns if spec.terms is None else task.shape[1]
     if width > task.shape[1]:
         scaling = Scaling(*(lengthen(part, width) for part in scaling))
         if spec.penalty_factor is not None:

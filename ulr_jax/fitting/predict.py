@@ -1,5 +1,6 @@
 """Predictions from a fitted model."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -10,8 +11,15 @@ from jax import Array
 from ulr_jax.data.labelled import select_features
 from ulr_jax.fitting import correction
 from ulr_jax.fitting.correction import Posterior
-from ulr_jax.fitting.diagnosis import explain_features, refuse
-from ulr_jax.fitting.features import check_predictable, make_datafit, read_features, scale_features
+from ulr_jax.fitting.diagnosis import explain_features, explain_terms, refuse
+from ulr_jax.fitting.expansion import true_terms, used_columns
+from ulr_jax.fitting.features import (
+    check_predictable,
+    make_datafit,
+    read_features,
+    scale_features,
+    scale_terms,
+)
 from ulr_jax.fitting.model import Model, exact_intercept, params_in
 from ulr_jax.fitting.options import shaped
 from ulr_jax.fitting.padding import choose_shape, cut, lengthen, pad_features
@@ -20,7 +28,9 @@ from ulr_jax.likelihood.outcomes import LIKELIHOODS
 from ulr_jax.matrices.compressed import product_on_host
 from ulr_jax.matrices.matrix import Matrix
 from ulr_jax.matrices.scaling import Scaling
+from ulr_jax.matrices.sparse import as_sparse
 from ulr_jax.programs import eager, stage
+from ulr_jax.terms import Design
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
@@ -56,13 +66,17 @@ def match_columns(model: Model, X: Any, **per_row: Any) -> Any:
 
     `per_row` are the call's other arguments with one entry a row, whose labels must be X's.
     """
-    X = read_features(select_features(X, model.feature_names, **per_row))
+    X = read_features(used_columns(model.terms, select_features(X, model.feature_names, **per_row)))
     _check_width(model, X.shape[1])
     return X
 
 
+def _width(model: Model) -> int:
+    return model.scaling.scale.shape[-1] if model.terms is None else len(model.terms.features)
+
+
 def _check_width(model: Model, width: int) -> None:
-    if width != (expected := model.scaling.scale.shape[-1]):
+    if width != (expected := _width(model)):
         raise ValueError(f"X has {width} features, but the model was fitted to {expected}")
 
 
@@ -77,6 +91,8 @@ def _predict(model: Model, X: Any, offset: AnyArray | None, output: str) -> Arra
     if model.has_offset and offset is None:
         raise ValueError("the model was fitted with an offset: pass offset=, or zeros for none")
     on_host = hasattr(type(X), "tocsr") and X.ndim == 2 and is_concrete(model)
+    if spec.terms is not None and (on_host or as_sparse(X) is not None):
+        raise ValueError("terms need dense features: pass X.toarray()")
     X = X if on_host else match_columns(model, X, offset=offset)
     check_predictable(X, spec.method)
     rows = X.shape[0]
@@ -92,6 +108,7 @@ def _predict(model: Model, X: Any, offset: AnyArray | None, output: str) -> Arra
     if is_concrete(finite, X, offset) and not finite:
         if not on_host:
             explain_features(X, spec.method, model.feature_names)
+            explain_terms(spec, X, model.scaling, model.population)
         if offset is not None:
             refuse("offset", np.asarray(offset), ~np.isfinite(offset), "finite")
         if not np.isfinite(np.asarray(model.coef)).all():
@@ -104,17 +121,26 @@ def _through_stages(
 ) -> tuple[Array, Array]:
     """`_convert`'s results, for X's rows and any padding after them."""
     features: Any
-    features, scaling, usable = scale_features(X, None, model.method, model.scaling)
+    spec, terms = model.spec, model.terms
+    if terms is None:
+        features, scaling, usable = scale_features(X, None, model.method, model.scaling)
+    else:
+        features, scaling, usable, terms = scale_terms(X, None, model.method, terms, model.scaling)
+        spec = dataclasses.replace(spec, terms=None)
     shape = choose_shape(features) if X.shape[0] and eager(model, features, offset) else None
     if shape is not None:
-        features = pad_features(features, shape._replace(columns=X.shape[1]))
+        features = pad_features(features, shape._replace(columns=features.shape[1]))
         offset = lengthen(offset, shape.rows)
     if isinstance(features, correction.Readings):
         assert model.population is not None
-        features = correction.true_features(features, model.population)
+        if terms is None:
+            features = correction.true_features(features, model.population)
+        else:
+            own = dataclasses.replace(spec, terms=terms)
+            features = true_terms(own, scaling, features, model.population)
     coef = model.coef if hasattr(model.coef, "dtype") else np.asarray(model.coef)
     fitted = (coef, model.centred_intercept, model.scaling)
-    return _output((model.spec, features, scaling, offset, *fitted), usable, output)
+    return _output((spec, features, scaling, offset, *fitted), usable, output)
 
 
 @stage(static=("output",))
@@ -126,7 +152,7 @@ def _output(arguments: tuple[Any, ...], usable: AnyArray, output: str) -> tuple[
 @stage
 def row_logits(
     spec: Spec,
-    features: Matrix | Posterior,
+    features: Matrix | Posterior | Design,
     scaling: Scaling,
     offset: Array | None,
     coef: AnyArray,

@@ -1,7 +1,7 @@
 """How large a fit is, and how many to hold at once."""
 
 from ulr_jax.fitting import correction
-from ulr_jax.fitting.features import Corrected, has_errors
+from ulr_jax.fitting.features import Corrected, has_errors, learns
 from ulr_jax.fitting.task import Task
 from ulr_jax.tracing import on_cpu
 
@@ -41,4 +41,4 @@ def samples_per_block(task: Task) -> int:
 
     Each has its own population, whose fit branches; under `vmap` it would take every branch.
     """
-    return 1 if has_errors(task) else fits_per_block(task)
+    return 1 if learns(task) else fits_per_block(task)

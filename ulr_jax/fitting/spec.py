@@ -3,7 +3,8 @@
 import dataclasses
 
 from ulr_jax.likelihood.outcomes import LIKELIHOODS, Likelihood
-from ulr_jax.terms import Identity, Terms
+from ulr_jax.matrices.scaling import Scaling
+from ulr_jax.terms import Terms
 from ulr_jax.tracing import AnyArray, pytree, static
 
 
@@ -20,6 +21,7 @@ class Spec:
         outcome: A key of `LIKELIHOODS`.
         method: How uncertain features are used; None for exact ones.
         balanced: Whether each fit weights its classes equally.
+        terms: None if each feature is one term.
     """
 
     l1: AnyArray
@@ -33,11 +35,15 @@ class Spec:
     balanced: bool = static()
     intercept: bool = static()
     firth: bool = static()
-    terms: Terms = static(Identity())
+    terms: Terms | None = None
 
     @property
     def likelihood(self) -> Likelihood:
         return LIKELIHOODS[self.outcome]
+
+    def feature_scaling(self, of_terms: Scaling) -> Scaling:
+        """That of uncertain features, in a fit whose terms have this one."""
+        return of_terms if self.terms is None or self.terms.scaling is None else self.terms.scaling
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One fit, as a chain of stages: pad, population, posterior, solve."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
@@ -9,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ulr_jax.fitting import engine
+from ulr_jax.fitting import correction, engine
+from ulr_jax.fitting.expansion import Unexpanded
 from ulr_jax.fitting.features import correct, has_errors
 from ulr_jax.fitting.imputations import for_each_imputation, imputations_of, pooled
 from ulr_jax.fitting.model import Estimates, Model, estimates, params_in
 from ulr_jax.fitting.padding import cut, lengthen, pad_task
 from ulr_jax.fitting.starts import pilot, pilot_rows, shares_starts
-from ulr_jax.fitting.task import Task
+from ulr_jax.fitting.task import Prepared, Task
 from ulr_jax.fitting.training import training_set
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.programs import eager, stage
@@ -38,7 +40,8 @@ class _Guess(NamedTuple):
 def fit_task(task: Task, start: Model | None = None) -> Estimates:
     """The estimates from one fit to all of a task's rows, which may `start` from a model."""
     if imputations_of(task):
-        return pooled(for_each_imputation(task, fit_task))
+        task = with_knots(task)
+        return pooled(for_each_imputation(task, fit_task))._replace(terms=task.spec.terms)
     padded, population = correct(pad_task(task) if start is None or eager(start) else task)
     # The row-space solver starts from weights on the rows, which a model does not hold.
     if start is None or not shares_starts(task) or task.tactics.solver == "row-space":
@@ -48,7 +51,24 @@ def fit_task(task: Task, start: Model | None = None) -> Estimates:
         coef = lengthen(as_array(start.coef, "start's coef"), width, fill=0)
         scaling = Scaling(*(lengthen(part, width) for part in start.scaling))
         found = solve_task(padded, _Guess(coef, start.centred_intercept, scaling, status))
-    return without_padding(found._replace(population=population), task)
+    return without_padding(found._replace(population=population, terms=padded.spec.terms), task)
+
+
+def with_knots(task: Task) -> Task:
+    """With those of all its rows, for fits whose coefficients must share their meaning."""
+    if task.spec.terms is None or not task.spec.terms.unlearned:
+        return task
+    whole = dataclasses.replace(task, features=dataclasses.replace(task.features, imputations=0))
+    return task.with_spec(terms=correct(pad_task(whole))[0].spec.terms)
+
+
+def without_knots(prepared: Prepared) -> Task:
+    """The task for fits that each learn their own, such as folds."""
+    task, X, terms = prepared.task, prepared.arguments["X"], prepared.arguments["terms"]
+    if terms is None or not terms.unlearned or has_errors(task):
+        return task
+    values = X if task.spec.method is None else correction.reduce(X, task.spec.method)[0]
+    return dataclasses.replace(task, features=Unexpanded(values, terms))
 
 
 def _start_from(guess: _Guess, task: Task) -> Start:

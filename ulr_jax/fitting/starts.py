@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from ulr_jax.fitting.correction import is_convex
 from ulr_jax.fitting.engine import solve, stepper_of
-from ulr_jax.fitting.features import has_errors
+from ulr_jax.fitting.features import learns
 from ulr_jax.fitting.sizes import parameter_count
 from ulr_jax.fitting.solver_choice import WARM
 from ulr_jax.fitting.task import Task
@@ -88,7 +88,7 @@ def shared_start(task: Task) -> Start | None:
     # Without a rank check, tied L1 solutions would be settled by rows outside the subset. A start
     # in the space of rows loses most of its worth when some of them go.
     checkable = task.tactics.direct or task.tactics.solver == "newton-cg"
-    if has_errors(task) or not (single and checkable and shares_starts(task)):
+    if learns(task) or not (single and checkable and shares_starts(task)):
         return None
     # The subsets' optima lie further from this one than such a tolerance leaves it. On separated
     # data, these limits also end the fit before rounding can hide the separation.

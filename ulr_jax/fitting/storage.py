@@ -19,10 +19,11 @@ from ulr_jax.fitting.spec import Spec
 from ulr_jax.likelihood.outcomes import LIKELIHOODS
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.status import Status
+from ulr_jax.terms import Formula
 from ulr_jax.tracing import is_concrete
 
 FORMAT = "ulr-jax model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST = "model.json"
 
 # The only classes that a file can name, and where each lives. Files hold the bare names, so a
@@ -31,7 +32,8 @@ _CLASSES = {
     "Model": "ulr_jax.fitting.model",
     "Anchor": "ulr_jax.fitting.model",
     "Spec": "ulr_jax.fitting.spec",
-    "Identity": "ulr_jax.terms.protocol",
+    "Formula": "ulr_jax.terms.formula",
+    "Group": "ulr_jax.terms.base",
     "Scaling": "ulr_jax.matrices.scaling",
     **dict.fromkeys(
         ("Population", "Basis", "Mixture", "Outcome", "Form"),
@@ -54,6 +56,12 @@ def save(path: AnyPath, model: Model, *, metadata: dict[str, Any] | None = None)
         raise ValueError(f"save takes a path and then a Model, got {type(model).__name__}")
     if not is_concrete(model):
         raise ValueError("a model cannot be saved inside jit, vmap or grad: return it first")
+    if model.terms is not None and not isinstance(model.terms, Formula):
+        raise ValueError(
+            "this model's terms are a Python function, and a model file holds no code, so that"
+            " opening one can run none: state the terms as a formula, or keep the function and"
+            " model.coef yourself"
+        )
     arrays: list[np.ndarray] = []
     manifest = {
         "format": FORMAT,
@@ -202,7 +210,15 @@ def _check(model: Model) -> None:
     )
     require((model.population is not None) == (spec.method in CORRECTIONS), "population")
     batch, width = model.classes.shape[:-1], np.shape(model.scaling.scale)[-1:]
-    require(model.feature_names is None or (len(model.feature_names),) == width, "feature_names")
+    terms, features = spec.terms, width
+    if terms is not None:
+        require(isinstance(terms, Formula) and not terms.unlearned, "terms")
+        own = jax.tree.map(lambda leaf: leaf[(0,) * len(batch)], terms)
+        features = (len(terms.features),)
+        require(
+            own.design(np.ones((1, *features))).shape[1:] == (len(terms.names),) == width, "terms"
+        )
+    require(model.feature_names is None or (len(model.feature_names),) == features, "feature_names")
     levels = np.shape(model.anchor.centred_intercept)
     stacked = spec.likelihood.joint or spec.likelihood.separate
     require(levels[: len(batch)] == batch and len(levels) == len(batch) + stacked, "intercept")

@@ -18,7 +18,8 @@ class Task:
     """The data and options that the fits over one data set share.
 
     Attributes:
-        features: In `scaling`: a `Matrix`; or readings, which `correct` turns into `Corrected`.
+        features: A `Matrix` of the terms, in `scaling`; or readings or `Unexpanded` features, from
+            which `correct` makes the terms.
         targets: In [0, 1]: (m,), or (K, m).
         weights: Counts, (m,); None for all ones.
         offset: None, (m,) or the shape of `targets`.
@@ -44,6 +45,11 @@ class Task:
     @property
     def shape(self) -> tuple[int, int]:
         return self.targets.shape[-1], self.scaling.scale.shape[-1]
+
+    @property
+    def feature_scaling(self) -> Scaling:
+        """That of uncertain features; `scaling` is that of the terms."""
+        return self.spec.feature_scaling(self.scaling)
 
     @property
     def l1(self) -> AnyArray:

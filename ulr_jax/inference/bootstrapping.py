@@ -33,6 +33,7 @@ from ulr_jax.fitting import (
     solve_task,
     stack_on_host,
     training_set,
+    with_knots,
     without_padding,
 )
 from ulr_jax.inference.redrawing import redrawn
@@ -158,7 +159,8 @@ def bootstrap(
     """Refits to samples drawn with replacement from the rows, or from the groups.
 
     Each draw learns everything anew: scaling, balanced class weights, the population model and
-    the error variance. A row with a count of 30 is 30 units to draw from, and a row with a
+    the error variance. Only knots stay those of all the rows, since they define the coefficients.
+    A row with a count of 30 is 30 units to draw from, and a row with a
     sampling weight is one. Draw i depends on the key and on i alone.
 
     Args:
@@ -185,7 +187,8 @@ def bootstrap(
         raise ValueError(f"draws must be at most {MAX_DRAWS:,}, got {draws:,}")
     check_fit_rows(X, y, options, groups=groups, strata=strata)
     prepared = prepare(X, y, key=check_key(key), **options)
-    task = prepared.task
+    task = with_knots(prepared.task)
+    prepared = prepared._replace(task=task)
     rows, columns = task.shape
     require_memory({"take fewer draws": draws * (task.targets.size // rows) * (columns + 4)})
     design = read_design(rows, prepared.arguments["weights"], groups, strata, sampling_weights)

@@ -9,6 +9,7 @@ from ulr_jax.matrices.sparse import SparseMatrix
 from ulr_jax.measurement import Interval
 from ulr_jax.measurement.container import Uncertain
 from ulr_jax.measurement.joined import parts_of, side_by_side
+from ulr_jax.measurement.values import plain_values
 from ulr_jax.tracing import AnyArray
 
 
@@ -25,7 +26,7 @@ def readings_of(X: Any) -> AnyArray | None:
     if isinstance(X, SparseMatrix):
         return None
     if isinstance(X, Uncertain):
-        X = side_by_side(X, [part.plain_values() for part in parts_of(X)[0]])
+        X = plain_values(X, fill=False)
     return module_for(X).asarray(X)
 
 

@@ -7,6 +7,7 @@ from ulr_jax.inference.hypotheses import Tests, wald_statistic
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import with_intercept
 from ulr_jax.status import Status
+from ulr_jax.terms import Formula
 from ulr_jax.tracing import AnyArray, is_concrete
 
 _HOLD = "fit the reduced model to the same X, with penalty_factor=inf for the features to drop"
@@ -82,13 +83,17 @@ def _check_comparable(full: Summary, reduced: Summary) -> None:
     counts = [np.append(t.units, t.events) for t in (full, reduced) if is_concrete(t)]
     if len(counts) == 2 and not np.allclose(counts[0], counts[1], rtol=1e-6):
         raise ValueError("the two models were fitted to different rows: fit both to the same ones")
-    if full.model.population is not None and full.names != reduced.names:
+    if full.model.population is not None and full.features != reduced.features:
         raise ValueError(f"with uncertain features, each column tells of the others: {_HOLD}")
 
 
 def _scaling(full: Summary, reduced: Summary, df: AnyArray) -> AnyArray:
     xp, factor = module_for(full, reduced), reduced.model.penalty_factor
-    named = full.model.feature_names is not None or full.names == reduced.names
+    named = (
+        full.model.feature_names is not None
+        or isinstance(full.model.terms, Formula)
+        or full.names == reduced.names
+    )
     if not (named and set(reduced.names) <= set(full.names)):
         raise ValueError(f"with these errors, the test must know which features differ: {_HOLD}")
     place = {name: at for at, name in enumerate(reduced.names)}

@@ -15,7 +15,8 @@ from ulr_jax.inference.distributions import (
     product,
 )
 from ulr_jax.inference.estimates import Estimate
-from ulr_jax.inference.terms import Flag, Term
+from ulr_jax.inference.terms import Flag
+from ulr_jax.terms import Group
 from ulr_jax.tracing import AnyArray, pytree, static
 
 
@@ -114,14 +115,14 @@ def wald_statistic(
     return xp.maximum(statistic, 0), rank
 
 
-def places_of(terms: Sequence[Term], shape: tuple[int, ...], joint: bool) -> list[np.ndarray]:
+def places_of(terms: Sequence[Group], shape: tuple[int, ...], joint: bool) -> list[np.ndarray]:
     """Each term's places among one model's flat rows. Under softmax it spans all the classes."""
     starts = np.arange(shape[0] if joint else 1)[:, None] * shape[-1]
     return [(starts + term.columns).ravel() for term in terms]
 
 
 def term_tests(
-    rows: Estimate, covariance: AnyArray, terms: Sequence[Term], members: list[np.ndarray]
+    rows: Estimate, covariance: AnyArray, terms: Sequence[Group], members: list[np.ndarray]
 ) -> Tests:
     """For each term, Wald's test that all its coefficients are zero."""
     xp = module_for(rows, covariance)

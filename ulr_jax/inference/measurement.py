@@ -152,7 +152,7 @@ def simulate_column(model: Model, sample: Sample, column: int) -> tuple[np.ndarr
     Each is drawn for a training row that has this cell, with its exact features and error bar.
     """
     X, weights = jax.device_get(sample)
-    population, scaling = jax.device_get((model.population, model.scaling))
+    population, scaling = jax.device_get((model.population, model.feature_scaling))
     if not population.basis.modelled[column]:
         raise ValueError(
             f"no population was fitted to {feature_labels(model)[column]!r}: only classical errors,"

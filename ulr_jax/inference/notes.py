@@ -9,6 +9,7 @@ from ulr_jax.inference.display import number_text, p_value_text, printable
 from ulr_jax.inference.influential import Influence
 from ulr_jax.inference.terms import Flag
 from ulr_jax.status import Status
+from ulr_jax.terms import Formula, Terms
 
 _FEW_GROUPS = 30
 _MOST_NAMES = 8
@@ -62,8 +63,11 @@ def notes_on(table: Any) -> Iterator[str]:
         yield f"With only {table.units:.0f} groups{within}, clustered errors tend to be too small."
     yield from _intervals(table)
     yield from _joint_tests(table)
+    yield from _knots(table.model.terms)
     for words, counts in (("Missing", table.missing), ("Known only as a range", table.censored)):
-        if cells := [f"{table.names[at]} in {_count(counts[at])}" for at in np.flatnonzero(counts)]:
+        if cells := [
+            f"{table.features[at]} in {_count(counts[at])}" for at in np.flatnonzero(counts)
+        ]:
             yield f"{words}: {_some(cells)} observations."
     if spec.likelihood.joint:
         base = "the classes' mean" if table.reference is None else f"class {table.reference}"
@@ -107,6 +111,11 @@ def _joint_tests(table: Any) -> Iterator[str]:
             )
 
 
+def _knots(terms: Terms | None) -> Iterator[str]:
+    for name, knots in terms.knot_values().items() if isinstance(terms, Formula) else ():
+        yield f"Knots of {printable(name)}: {', '.join(map(number_text, knots))}."
+
+
 def _count(value: float) -> str:
     return f"{value:,.1f}".removesuffix(".0")
 
@@ -129,7 +138,7 @@ def _influence(table: Any, influence: Influence) -> str:
     values = [f"{value:.7g}" for value in influence.values]
     shown = f"{values[0]} to {values[-1]}" if len(values) > _MOST_CODES else " or ".join(values)
     return (
-        f"In {rows}, {printable(table.names[influence.column])} is {shown}, far from all other"
+        f"In {rows}, {printable(table.features[influence.column])} is {shown}, far from all other"
         f" rows. Without {'them' if several else 'it'}, {outcome}. If that is a mistake, correct"
         " it; if it is a code for a missing value, declare it as missing."
     )

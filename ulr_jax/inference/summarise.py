@@ -15,7 +15,6 @@ from ulr_jax.fitting import (
     check_choice,
     check_count,
     check_predictable,
-    feature_labels,
     fit_task,
     match_columns,
     options_of,
@@ -29,7 +28,7 @@ from ulr_jax.inference.checks import Surface
 from ulr_jax.inference.influential import Influence, influential_rows
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.tabulation import Request, tabulate
-from ulr_jax.inference.terms import check_level, steps_of, terms_of
+from ulr_jax.inference.terms import check_level, groups_of, steps_for
 from ulr_jax.inference.units import Design, read_design
 from ulr_jax.status import Status
 from ulr_jax.tracing import is_concrete
@@ -101,8 +100,8 @@ def summary(
     _check_model(model, offset, reference)
     level = check_level(level)
     check_choice("intervals", intervals, ("auto", "wald", "profile"))
-    names = feature_labels(model)
-    per, terms = steps_of(per, names).astype(level.dtype), terms_of(names, categories)
+    steps = [each.astype(level.dtype) for each in steps_for(per, model)]
+    terms = groups_of(model, categories)
     per_row = {"y": y, "weights": weights, "groups": groups, "strata": strata, "offset": offset}
     labels = check_rows(X=X, **per_row)
     X = match_columns(model, X, offset=offset)
@@ -117,7 +116,7 @@ def summary(
     robust, readings = _needs_sandwich(model, design, robust), readings_of(X)
     observations = design.observations(row_counts(prepared.task))
     cells = census(X, readings, observations)
-    request = Request(design, robust, level, reference, intervals, per, terms, cells)
+    request = Request(design, robust, level, reference, intervals, steps[0], steps[1], terms, cells)
 
     table, surface = tabulate(model, X, prepared, request)
     if table.imputations:
@@ -129,7 +128,9 @@ def summary(
         X = plain_features(X)
         prepared = prepare(X, y, **dict[str, Any](options, method=None))
         naive = _fit(prepared._replace(feature_names=model.feature_names))
-        table = dataclasses.replace(table, plain=tabulate(naive, X, prepared, request)[0])
+        # A reading can be negative where the terms take the logarithm of the truth.
+        if not (is_concrete(naive.status) and np.all(naive.status == Status.INVALID_INPUT)):
+            table = dataclasses.replace(table, plain=tabulate(naive, X, prepared, request)[0])
     return table
 
 

@@ -23,7 +23,8 @@ from ulr_jax.inference.hypotheses import Contrasts, Tests, contrasts
 from ulr_jax.inference.influential import Influence
 from ulr_jax.inference.measurement import Measurement, Sample, describe_measurement
 from ulr_jax.inference.notes import figures_of, notes_on
-from ulr_jax.inference.terms import Flag, Term, class_axis, with_intercept
+from ulr_jax.inference.terms import Flag, class_axis, with_intercept
+from ulr_jax.terms import Group
 from ulr_jax.tracing import AnyArray, as_array, is_concrete, pytree, static
 
 _ODDS = {"odds_ratio": "coef", "odds_low": "low", "odds_high": "high"}
@@ -44,6 +45,7 @@ class Summary(Tabular):
         log_likelihood: Of the labels given the features, without penalties; NaN if there is none.
         parameters: How many the data determine.
         per: (d,) steps that the odds ratios are for. `coef` and its interval are for one unit.
+        feature_steps: The same for each feature, if the model has terms. Effects are for these.
         status: The model's, or `INVALID_INPUT` if it was not fitted to these data.
         penalised: Whether L1 or L2 acts.
         units: The number of groups; or else of observations, which for counts is their total.
@@ -81,6 +83,7 @@ class Summary(Tabular):
     log_likelihood: AnyArray
     parameters: AnyArray
     per: AnyArray
+    feature_steps: AnyArray
     status: AnyArray
     penalised: AnyArray
     units: AnyArray
@@ -98,7 +101,7 @@ class Summary(Tabular):
     level: AnyArray
     model: Model
     plain: "Summary | None"
-    terms: tuple[Term, ...] = static()
+    terms: tuple[Group, ...] = static()
     errors: str = static()
     reference: int | None = static()
     imputations: int = static(0)
@@ -107,7 +110,12 @@ class Summary(Tabular):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The features' names; x0, x1, ... if they had none."""
+        """The coefficients' names; x0, x1, ... for features that had none."""
+        return self.model.term_names
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The features' names, which without terms are `names`."""
         return feature_labels(self.model)
 
     @property

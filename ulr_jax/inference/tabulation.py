@@ -29,10 +29,10 @@ from ulr_jax.inference.measurement import Sample
 from ulr_jax.inference.profiles import profile, shape_of_likelihood
 from ulr_jax.inference.rubin import measure_pooled, with_student_tails
 from ulr_jax.inference.table import Summary
-from ulr_jax.inference.terms import Term
 from ulr_jax.inference.units import Design
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.status import Status
+from ulr_jax.terms import Group
 from ulr_jax.tracing import AnyArray, is_concrete
 
 # A profile's work grows as the cube of this. Larger models get a note, unless they ask for them.
@@ -48,7 +48,8 @@ class Request(NamedTuple):
     reference: int | None
     intervals: str
     per: np.ndarray
-    terms: tuple[Term, ...]
+    feature_steps: np.ndarray
+    terms: tuple[Group, ...]
     cells: Census
 
 
@@ -95,6 +96,7 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
         log_likelihood=xp.where(fitted, -surface.total * surface.loss, np.nan),
         parameters=surface.rank,
         per=request.per,
+        feature_steps=request.feature_steps,
         status=status,
         penalised=measured.penalised,
         units=measured.units,
@@ -118,7 +120,11 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
 
 def _posed(model: Model, X: Any, task: Task, design: Design) -> tuple[Task, Design]:
     """The task in the model's scaling and, like the design, padded to share compiled programs."""
-    if model.population is not None and not _same(task.scaling, model.scaling):
+    if (
+        model.population is not None
+        and model.terms is None
+        and not _same(task.scaling, model.scaling)
+    ):
         # Changes of the population only make sense in the scaling that the model keeps it in.
         features = scale_features(X, None, model.method, model.scaling)[0]
         task = dataclasses.replace(task, features=features, scaling=model.scaling)

@@ -1,14 +1,16 @@
 """What summaries and bootstraps share: the level, and their tables' rows and terms."""
 
 import enum
-import re
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from ulr_jax.data.formulas import indicator_groups
 from ulr_jax.fitting import INTERCEPT, Model, feature_labels, shaped
+from ulr_jax.terms import Group
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
@@ -30,29 +32,17 @@ class Flag(enum.IntEnum):
     """Its column's errors leave nothing to learn from."""
 
 
-class Term(NamedTuple):
-    """Columns that are tested and changed together; for a category, with its reference if known."""
-
-    name: str
-    columns: tuple[int, ...]
-    reference: str | None = None
-
-
 def terms_of(
     names: Sequence[str], categories: Mapping[str, Sequence[Any]] | None
-) -> tuple[Term, ...]:
+) -> tuple[Group, ...]:
     """Each category, and each other column by itself, in the columns' order.
 
     A category's columns are called `name=level`. By default, all such names are taken for that.
     """
-    found: dict[str, Term] = {}
+    found: dict[str, Group] = {}
     place = {name: at for at, name in enumerate(names)}
     if categories is None:
-        for at, name in enumerate(names):
-            # "age>=40" is a condition, and "age=>=40" a level.
-            if match := re.match(r"([^=]*[^=<>!])=(?!=)", name):
-                earlier = found.get(match[1], Term("", ())).columns
-                found[match[1]] = Term(match[1], (*earlier, at))
+        found = {name: Group(name, own) for name, own in indicator_groups(names).items()}
     elif not isinstance(categories, Mapping):
         raise ValueError(f"categories must be a dict of each one's levels, got {categories!r}")
     for name, levels in (categories or {}).items():
@@ -63,10 +53,39 @@ def terms_of(
                 f"each level of {name!r} but its reference needs a column called '{name}=LEVEL',"
                 f" and those without one are {absent}"
             )
-        found[name] = Term(name, tuple(at for at in own.values() if at is not None), absent[0])
+        found[name] = Group(name, tuple(at for at in own.values() if at is not None), absent[0])
     grouped = {at for term in found.values() for at in term.columns}
-    alone = [Term(name, (at,)) for at, name in enumerate(names) if at not in grouped]
+    alone = [Group(name, (at,)) for at, name in enumerate(names) if at not in grouped]
     return tuple(sorted([*found.values(), *alone], key=lambda term: min(term.columns)))
+
+
+def groups_of(model: Model, categories: Mapping[str, Sequence[Any]] | None) -> tuple[Group, ...]:
+    """The model's coefficients, by the term of its formula or the category that they belong to."""
+    by_feature = terms_of(feature_labels(model), categories)
+    if model.terms is None:
+        return by_feature
+    stated = {group.name: group for group in by_feature if group.reference is not None}
+
+    def with_reference(group: Group) -> Group:
+        coded = stated.get(group.name)
+        reduced = coded is not None and len(coded.columns) == len(group.columns)
+        return group._replace(reference=coded.reference) if coded and reduced else group
+
+    return tuple(map(with_reference, model.terms.groups))
+
+
+def steps_for(per: Any, model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The step of each term and of each feature. A product's is the product of its factors'."""
+    features, names = feature_labels(model), model.term_names
+    if model.terms is None:
+        return (steps_of(per, names),) * 2
+    every = list(dict.fromkeys([*names, *features]))
+    if not hasattr(per, "keys"):
+        per = dict(zip(names, steps_of(per, names), strict=True))
+    steps = dict(zip(every, steps_of(per, every), strict=True))
+    products = {name: math.prod(steps.get(part, 1) for part in name.split(":")) for name in names}
+    of_terms = [(steps if name in per or name in features else products)[name] for name in names]
+    return np.array(of_terms), np.array([steps[name] for name in features])
 
 
 def steps_of(per: Any, names: Sequence[str]) -> np.ndarray:
@@ -94,7 +113,7 @@ def check_level(level: Any) -> AnyArray:
 
 def table_axes(model: Model) -> dict[str, Any]:
     """The axes of a table with one row for each coefficient and intercept."""
-    features = {"feature": [*feature_labels(model), INTERCEPT]}
+    features = {"feature": [*model.term_names, INTERCEPT]}
     if model.spec.outcome == "binary":
         return features
     return {class_axis(model): range(model.coef.shape[-2])} | features

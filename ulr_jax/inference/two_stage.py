@@ -53,7 +53,7 @@ def through_population(
     if on_host:
         readings, labels, units = jax.tree.map(np.asarray, (readings, labels, units))
     spec = task.spec
-    binary = spec.method == "latent" and not spec.likelihood.joint
+    binary = spec.method == "latent" and not spec.likelihood.joint and spec.terms is None
     if on_host and binary and populations.is_small_normal(readings, population, layout):
         return _on_host(
             SmallNormal(readings, population, layout, units.counts), corrected, params, units

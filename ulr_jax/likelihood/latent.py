@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.nn import log_sigmoid, logsumexp
 
 from ulr_jax.likelihood.datafit import Datafit, Moments, Probe
@@ -13,8 +13,7 @@ from ulr_jax.likelihood.logistic import Logistic
 from ulr_jax.likelihood.logistic_normal import latent_logit
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
-from ulr_jax.measurement.description import FAR
-from ulr_jax.measurement.posterior import Posterior
+from ulr_jax.measurement.posterior import Posterior, each_component
 from ulr_jax.tracing import matmul, pytree, repeat_along, sum_along
 
 T = TypeVar("T")
@@ -37,15 +36,8 @@ class Latent(Datafit):
     def over_components(self, log_mean: Callable[[T], Array], inputs: T) -> Array:
         """The log of a mixture's mean, from `log_mean` of each component's part of `inputs`."""
         log_shares = self.posterior.log_shares
-        first = jax.tree.map(lambda leaf: leaf[0], inputs)
-        if log_shares is None:
-            return log_mean(first)
-        log_mean = jax.jit(jax.checkpoint(log_mean), inline=True)
-        blank = jnp.zeros_like(jax.eval_shape(log_mean, first))
-        # A component that is not in use has no share in any row, and costs nothing.
-        used = (log_shares > -FAR / 2).any(axis=1)
-        each = lax.map(lambda x: lax.cond(x[0], log_mean, lambda _: blank, x[1]), (used, inputs))
-        return logsumexp(each + log_shares[:, None], axis=0)
+        each = each_component(log_mean, inputs, log_shares)
+        return each[0] if log_shares is None else logsumexp(each + log_shares[:, None], axis=0)
 
     def _mixed_logits(self, means: Array, variances: Array, drawn: Array | None) -> Array:
         """From each component's (C, m) mean and variance of the logit, and (S, m) draws."""
@@ -101,19 +93,22 @@ class Latent(Datafit):
         )
         return Moments(total, first, second + extra)
 
+    def logit_variances(self, params: Array) -> Array:
+        """Each row's, within the components of its posterior."""
+        variances, log_shares = self.posterior.project(params[:-1])[1], self.posterior.log_shares
+        variance = (
+            variances[0] if log_shares is None else sum_along(variances * jnp.exp(log_shares))
+        )
+        if self.posterior.deviations is not None:
+            variance += jnp.square(self.posterior.drawn(params[:-1])).mean(axis=0)
+        return variance
+
     def probe(self, params: Array, direction: Array) -> Probe:
         # If the errors explain every misplaced label, the loss levels off as coefficients grow.
         def wide_share(params: Array) -> Array:
-            variances, log_shares = (
-                self.posterior.project(params[:-1])[1],
-                self.posterior.log_shares,
+            return jnp.sum(
+                jnp.where(self.logit_variances(params) > _RUNAWAY_VARIANCE, self.weights, 0)
             )
-            variance = (
-                variances[0] if log_shares is None else sum_along(variances * jnp.exp(log_shares))
-            )
-            if self.posterior.deviations is not None:
-                variance += jnp.square(self.posterior.drawn(params[:-1])).mean(axis=0)
-            return jnp.sum(jnp.where(variance > _RUNAWAY_VARIANCE, self.weights, 0))
 
         runaway = jax.vmap(wide_share)(jnp.atleast_2d(params)).max() > 0.5
         probe = self.calibration().probe(params, direction)

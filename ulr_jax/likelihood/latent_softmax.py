@@ -13,8 +13,8 @@ from jax.nn import logsumexp
 
 from ulr_jax.likelihood.latent import Latent
 from ulr_jax.likelihood.softmax import Softmax
-from ulr_jax.measurement.description import correlation_root, safe_sqrt
-from ulr_jax.measurement.posterior import Posterior
+from ulr_jax.measurement.description import safe_sqrt
+from ulr_jax.measurement.posterior import Posterior, row_roots
 from ulr_jax.tracing import contract, map_in_blocks, matmul, pytree, repeat_along
 
 LEAST_POINTS = 64
@@ -50,13 +50,6 @@ def _points_for(live: Array, count: int) -> Array:
     return jnp.asarray(table)[live.sum()][:, jnp.maximum(jnp.cumsum(live) - 1, 0)]
 
 
-def _root(covariances: Array) -> Array:
-    """The lower Cholesky factors of (k, k, ·) covariances, which may be singular."""
-    variance = jnp.diagonal(covariances).T
-    unit = lax.rsqrt(jnp.where(variance > 1e-20, variance, 1))
-    return safe_sqrt(variance)[:, None] * correlation_root(covariances * unit[:, None] * unit[None])
-
-
 class Roots(NamedTuple):
     """Square roots of a `Posterior`'s normal parts.
 
@@ -70,13 +63,12 @@ class Roots(NamedTuple):
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Roots":
-        size = len(posterior.placement)
-        first, second = np.indices((size, size))
-        larger, smaller = np.maximum(first, second), np.minimum(first, second)
-        whole = jnp.asarray(posterior.covariance)[:, larger * (larger + 1) // 2 + smaller]
+        whole = posterior.covariances()
         arrays = [jnp.asarray(spread.array) for spread in posterior.spreads]
-        spreads = tuple(safe_sqrt(array) if array.ndim == 2 else _root(array) for array in arrays)
-        return cls(lax.map(_root, whole) if size else whole, spreads)
+        spreads = tuple(
+            safe_sqrt(array) if array.ndim == 2 else row_roots(array) for array in arrays
+        )
+        return cls(lax.map(row_roots, whole) if len(posterior.placement) else whole, spreads)
 
 
 @pytree
@@ -140,15 +132,16 @@ class LatentSoftmax(Latent):
         )
 
     def hessian(self, params: Array) -> Array:
-        """Fisher's information, from the logits' derivatives, a bounded number at a time."""
-        logits, push = jax.linearize(self.logits, params)
-        pull, curvature = (
-            jax.linear_transpose(push, params),
-            self.calibration().curvature_at(logits),
-        )
-        block = 2**21 // (self.points * self.targets.size)
-        units = jnp.eye(params.size, dtype=params.dtype).reshape(-1, *params.shape)
-        return map_in_blocks(lambda unit: pull(curvature(push(unit)))[0].ravel(), units, block)
+        return softmax_information(self, params, self.points)
 
     def null_params(self, shares: Array) -> Array:
         return self.calibration().null_params(shares)
+
+
+def softmax_information(datafit: Latent, params: Array, points: int) -> Array:
+    """Fisher's information, from the logits' derivatives, a bounded number at a time."""
+    logits, push = jax.linearize(datafit.logits, params)
+    pull, curvature = jax.linear_transpose(push, params), datafit.calibration().curvature_at(logits)
+    block = 2**21 // (points * datafit.targets.size)
+    units = jnp.eye(params.size, dtype=params.dtype).reshape(-1, *params.shape)
+    return map_in_blocks(lambda unit: pull(curvature(push(unit)))[0].ravel(), units, block)

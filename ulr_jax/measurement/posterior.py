@@ -2,13 +2,40 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from ulr_jax.measurement.description import FAR, correlation_root, safe_sqrt
 from ulr_jax.measurement.readings import Columns
 from ulr_jax.tracing import AnyArray, contract, matmul, pytree, repeat_along, sum_along
+
+T = TypeVar("T")
+
+
+def row_roots(covariances: Array) -> Array:
+    """The lower Cholesky factors of (k, k, ·) covariances, which may be singular."""
+    variance = jnp.diagonal(covariances).T
+    sd, unit = safe_sqrt(variance)[:, None], lax.rsqrt(jnp.where(variance > 1e-20, variance, 1))
+    return sd if len(sd) == 1 else sd * correlation_root(covariances * unit[:, None] * unit[None])
+
+
+def each_component(function: Callable[[Any], T], inputs: Any, log_shares: AnyArray | None) -> T:
+    """`function` of each component's part of `inputs`, stacked.
+
+    A component that has no share in any row costs nothing, and gives zeros.
+    """
+    first = jax.tree.map(lambda leaf: leaf[0], inputs)
+    if log_shares is None:
+        return jax.tree.map(lambda leaf: leaf[None], function(first))
+    function = jax.jit(jax.checkpoint(function), inline=True)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first))
+    used = (log_shares > -FAR / 2).any(axis=1)
+    return lax.map(lambda x: lax.cond(x[0], function, lambda _: blank, x[1]), (used, inputs))
 
 
 def _along(vector: Array, arrays: AnyArray) -> Array:
@@ -65,6 +92,37 @@ class Posterior:
             if count
             else self
         )
+
+    def covariances(self) -> Array:
+        """Each component's whole matrix, (C, k, k, ·)."""
+        first, second = np.indices((len(self.placement),) * 2)
+        larger, smaller = np.maximum(first, second), np.minimum(first, second)
+        return jnp.asarray(self.covariance)[:, larger * (larger + 1) // 2 + smaller]
+
+    def over(self, columns: np.ndarray) -> tuple[Array, Array | None]:
+        """The components' covariances, spreads included, and `offsets`, over these u columns."""
+
+        def moved(array: Array, place: Array, axes: tuple[int, ...]) -> Array:
+            """`place` is (n, u), and marks which of the n entries along `axes` each column is."""
+            for axis in axes:
+                found = place.any(axis=0).reshape(-1, *[1] * (-axis - 1))
+                found = found[(None,) * (array.ndim + axis)]
+                array = jnp.where(found, jnp.take(array, place.argmax(axis=0), axis), 0)
+            return array
+
+        size, offsets = len(columns), None
+        whole = jnp.zeros((len(self.covariance), size, size, 1), self.mean.dtype)
+        if len(self.placement):
+            place = self.placement[:, columns] > 0
+            whole = moved(self.covariances(), place, (-3, -2))
+            offsets = None if self.offsets is None else moved(self.offsets, place, (-2,))
+        for spread in self.spreads:
+            array = spread.array
+            if array.ndim == 2:
+                array = jnp.where(np.eye(len(array), dtype=bool)[:, :, None], array[None], 0)
+            place = spread.index[:, None] == columns.astype(spread.index.dtype)[None]
+            whole = whole + moved(array, place, (-3, -2))[None]
+        return whole, offsets
 
     def project(self, coef: Array) -> tuple[Array, Array]:
         """Each component's mean of coef · (x − `mean`), and its variance: (C, ·) each."""

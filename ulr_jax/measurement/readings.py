@@ -36,6 +36,7 @@ class Readings:
         noisy: The columns that may have errors, limits or missing cells. Under a trace, where the
             values are hidden, some may turn out to have none.
         replicated: Those of them that have `scatter`.
+        logged: Those of them whose logarithm the terms take.
         roomy: Whether the data are so small that the noisy columns should be padded too.
         sharded: Whether the rows are split over devices.
         imputations: How many draws the `deviations` hold, if they used the label; otherwise 0.
@@ -53,6 +54,7 @@ class Readings:
     roomy: bool = static(False)
     sharded: bool = static(False)
     imputations: int = static(0)
+    logged: tuple[int, ...] = static(())
 
     @classmethod
     def with_error_bars(cls, values: AnyArray, sd: AnyArray) -> "Readings":

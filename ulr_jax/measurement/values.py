@@ -9,9 +9,11 @@ from ulr_jax.measurement.point_estimates import point_estimate
 from ulr_jax.tracing import AnyArray, as_array, namespace
 
 
-def plain_values(X: Uncertain) -> AnyArray:
-    """(m, d) readings, means, midpoints or limits, with its column's mean in each missing cell."""
+def plain_values(X: Uncertain, fill: bool = True) -> AnyArray:
+    """(m, d) readings, means, midpoints or limits. A missing cell has its column's mean, or NaN."""
     values = side_by_side(X, [part.plain_values() for part in parts_of(X)[0]])
+    if not fill:
+        return values
     xp = namespace(values)
     return xp.where(xp.isnan(values), xp.nan_to_num(mean_of_present(values, 0))[None, :], values)
 

@@ -38,9 +38,12 @@ def effect(
     check_table(summary)
     column = column_of(summary, feature)
     X = match_columns(summary.model, X, weights=weights, offset=offset)
-    discrete = values is None and bool(summary.binary[column])
+    terms = summary.model.terms
+    levels = {} if terms is None else terms.levels().get(column, {})
+    levels = levels or ({"0": 0.0, "1": 1.0} if summary.binary[column] else {})
+    discrete = values is None and bool(levels)
     if values is None:
-        values = np.array([0.0, 1.0]) if discrete else _span(X, column)
+        values = np.array(list(levels.values())) if discrete else _span(summary, X, column)
     fits = [(summary, X, "corrected", "C0", "-")]
     if summary.plain is not None and not np.isnan(summary.plain.se).all():
         fits.insert(0, (summary.plain, plain_features(X), "plain", style.GREY, "--"))
@@ -51,10 +54,11 @@ def effect(
     ax, handles, values = style.axes_or_new(ax), [], np.asarray(values)
     for rank, ((*_, colour, line), curve) in enumerate(zip(fits, curves, strict=True)):
         if discrete:
-            places = values + 0.08 * (rank - (len(fits) - 1) / 2)
+            places = np.arange(len(values)) + 0.08 * (rank - (len(fits) - 1) / 2)
             ax.vlines(places, curve.low, curve.high, color=colour)
             handles += ax.plot(places, curve.risk, "o", color=colour)
-            ax.set(xticks=values, xlim=(-0.5, 1.5))
+            ax.set_xticks(range(len(values)), map(style.literal, levels))
+            ax.set_xlim(-0.5, len(values) - 0.5)
         else:
             ax.fill_between(values, curve.low, curve.high, color=colour, alpha=0.2, linewidth=0)
             handles += ax.plot(values, curve.risk, line, color=colour)
@@ -66,10 +70,12 @@ def effect(
     return ax
 
 
-def _span(X: Any, column: int) -> np.ndarray:
+def _span(summary: Summary, X: Any, column: int) -> np.ndarray:
     readings = readings_of(X)
     if readings is None:
         raise ValueError("for sparse features, say where to draw the curve with values=")
     own = readings[:, column].astype(float)
+    if summary.model.terms is not None and column in summary.model.terms.positive():
+        own = own[own > 0]
     low, high = np.nanquantile(own, [0.01, 0.99])
     return np.linspace(*((low, high) if low < high else (np.nanmin(own), np.nanmax(own))), _POINTS)

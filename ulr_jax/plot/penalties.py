@@ -40,9 +40,7 @@ def path(
     strengths = np.asarray(getattr(models, name), float)
     order = np.argsort(-strengths)
     strengths, coef = strengths[order], style.of_target(models.coef, target, models.coef.ndim == 3)
-    names = style.names_or_positions(
-        models.feature_names if names is None else names, coef.shape[1]
-    )
+    names = style.names_or_positions(models.term_names if names is None else names, coef.shape[1])
     coef = coef[order] * steps_of(per, names)
     sizes = abs(coef).sum(axis=0)
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]

@@ -12,7 +12,7 @@ from ulr_jax.population.conditioning import MISSING, Evidence
 from ulr_jax.population.population import Basis, placement
 from ulr_jax.population.row_algebra import dot, over_rows
 from ulr_jax.population.rows import branch, repeat
-from ulr_jax.population.scale import HUGE_BAR, Scale, fit_scale, scatter_as_sd
+from ulr_jax.population.scale import HUGE_BAR, Scale, fit_scale, logarithmic, scatter_as_sd
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
 from ulr_jax.tracing import AnyArray, namespace
 
@@ -180,6 +180,9 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
             bars = xp.where(pooled[:, None], scatter_as_sd(readings.scatter), bars)
         sizes = shares * weights.independent
         scale, computed = fit_scale(evidence.values, bars, sizes, dot(place, origin), pooled)
+    if readings.logged:
+        wanted = np.isin(noisy, readings.logged)
+        scale = logarithmic(scale, evidence, shares, wanted)
     own = of_columns(scale, tuple(range(len(noisy))))
     error_variance = pooled_variance(readings, evidence.values, own, shares)
     evidence = to_even_scale(evidence, own, error_variance, pooled)

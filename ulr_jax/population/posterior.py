@@ -33,11 +33,13 @@ def true_features(
     population: Population,
     labels: AnyArray | None = None,
     counts: AnyArray | None = None,
+    even: tuple[int, ...] = (),
 ) -> Posterior:
     """The posterior of each row, before its label is seen.
 
     Training rows pass their (T, m) `labels` and their `counts`. A label then serves only to read
     the row's error bars, which may depend on it; that of a row with no count is never used.
+    The columns in `even` are left on their even scale, where their posterior is nearest a normal.
     """
     layout = layout_for(readings, population)
     if not layout.noisy:
@@ -47,8 +49,8 @@ def true_features(
     inputs = (readings, population, *((labels, counts) if layout.barred else (None, None)))
     with on_host(*inputs) as now:
         if now:
-            return _posterior(*to_host(inputs), layout)
-    return _staged(*inputs, layout=layout)
+            return _posterior(*to_host(inputs), layout, even)
+    return _staged(*inputs, layout=layout, even=even)
 
 
 def layout_for(readings: Readings, population: Population) -> Layout:
@@ -94,11 +96,17 @@ def _posterior(
     labels: AnyArray | None,
     counts: AnyArray | None,
     layout: Layout,
+    even: tuple[int, ...],
 ) -> Posterior:
     xp, dtype = namespace(readings, population), readings.values.dtype
     local = localise(readings, population, layout, labels, counts)
     at = np.array(layout.noisy, int)
     values = readings.values.T[at]
+    if even and isinstance(scale := local.units.scale, Scale):
+        kept = np.isin(at, even)[:, None]
+        values = xp.where(kept, scale.forward(values)[0], values)
+        scale = scale._replace(power=xp.where(kept, 1, scale.power))
+        local = local._replace(units=local.units._replace(scale=scale))
     size = block_size(local.evidence.numbers_per_row, readings.sharded)
     if xp is np and suits_numpy(
         len(values.T), local.evidence.numbers_per_row * len(local.mixture.gates)
@@ -190,12 +198,14 @@ def _in_scaled_units(
 _staged_moments = stage(_moments, static=("size",))
 
 
-@stage(static=("layout",))
+@stage(static=("layout", "even"))
 def _staged(
     readings: Readings,
     population: Population,
     labels: jax.Array | None,
     counts: jax.Array | None,
     layout: Layout,
+    even: tuple[int, ...],
 ) -> Posterior:
-    return _posterior(jax.tree.map(jnp.asarray, readings), population, labels, counts, layout)
+    readings = jax.tree.map(jnp.asarray, readings)
+    return _posterior(readings, population, labels, counts, layout, even)

@@ -176,6 +176,24 @@ def fit_scale(
     return branch(grows, search, Growth(Scale.identity(origin), straight > 0.85))
 
 
+def logarithmic(scale: Scale, evidence: Evidence, shares: AnyArray, wanted: np.ndarray) -> Scale:
+    """With the log scale for those of the `wanted` columns that have limits or gaps but no bars.
+
+    A model that takes a column's logarithm says that it is positive. No reading shows what lies
+    under a limit, and a population on the readings' own scale would put some of it below zero.
+    """
+    xp, readings = namespace(scale, evidence, shares), evidence.values + scale.origin[:, None]
+    sd, counted = evidence.sd, shares[None] > 0
+    barred = ((sd > 0) & (sd < HUGE_BAR) & counted).any(axis=1)
+    weights = xp.where((sd == 0) & (readings > 0), shares[None], 0)
+    total = weights.sum(axis=1)
+    logs = weights * xp.log(xp.where(weights > 0, readings, 1))
+    pivot = xp.exp(logs.sum(axis=1) / xp.where(total > 0, total, 1))
+    own = Scale(scale.origin, 1e-6 * pivot, xp.full_like(pivot, _LEAST_POWER), pivot, 0 * pivot)
+    chosen = wanted & ~barred & (total > 0)
+    return Scale(*(xp.where(chosen, new, old) for new, old in zip(own, scale, strict=True)))
+
+
 def scatter_as_sd(scatter: AnyArray) -> AnyArray:
     """From `Readings.scatter`, an sd whose logarithm is unbiased at any number of repeats."""
     xp, (squares, freedom) = namespace(scatter), scatter

@@ -24,6 +24,7 @@ from ulr_jax.fitting import (
     report,
     runs_from_python,
     shared_start,
+    without_knots,
 )
 from ulr_jax.likelihood.outcomes import LIKELIHOODS
 from ulr_jax.programs import eager, stage
@@ -171,7 +172,7 @@ def cross_validate(
     kept = task.targets.size // task.shape[0] * (task.shape[0] + plan.folds * task.shape[1])
     fold_fits.require_room(task, plan.folds, plan.repeats, details * kept)
     fields: dict[str, Any] = dict.fromkeys(("coef", "intercept", "logits"))
-    fields |= _padded(task, plan, details)
+    fields |= _padded(without_knots(prepared), plan, details)
     report(prepared, fields["status"], fields["fold_ids"])
     result = CrossValidation(
         **fields, l1=task.l1, l2=task.l2, model=None, outcome=task.spec.outcome

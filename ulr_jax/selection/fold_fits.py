@@ -17,7 +17,7 @@ from ulr_jax.fitting import (
     correct,
     estimates,
     fitted_logits,
-    has_errors,
+    learns,
     parameter_count,
     require_memory,
     row_counts,
@@ -91,7 +91,7 @@ def fit_folds(
         Results with axes (penalties, folds, ...), besides the out-of-fold "logits", which have
         axes (penalties, m) or (penalties, m, K); and each fold's start for a similar task.
     """
-    counts, together = row_counts(task), not has_errors(task)
+    counts, together = row_counts(task), not learns(task)
     # An intercept can round away the differences between small logits, so it is added last.
     intercept_last = together and not task.spec.likelihood.exclusive
 

@@ -29,6 +29,7 @@ from ulr_jax.fitting import (
     solve_task,
     stack_on_host,
     training_set,
+    with_knots,
     without_padding,
 )
 from ulr_jax.programs import stage
@@ -117,6 +118,7 @@ def path(
     if "l1" not in options and np.ndim(options.get("l2", 0.0)) == 0:
         options["l1"] = l1_grid(X, y, count=count, min_ratio=min_ratio, key=key, **options)
     prepared = prepare(X, y, key=key, penalty_grid=True, **options)
+    prepared = prepared._replace(task=with_knots(prepared.task))
     shape = prepared.task.l1.shape + prepared.task.l2.shape
     if not shape:
         raise ValueError("a path needs l1 or l2 as a vector; leave l1 out for the default grid")

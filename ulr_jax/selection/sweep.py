@@ -191,6 +191,8 @@ def _design(methods: Sequence[str], samples: int, details: bool) -> _Design:
 
 
 def _prepare_plain(key: Array, X: Any, y: Any, options: dict[str, Any]) -> Prepared:
+    if options.get("terms") is not None:
+        raise ValueError("the sweep takes no terms: use cross_validate, or compute them beforehand")
     prepared = prepare(X, y, key=check_key(key), penalty_grid=True, **options)
     if prepared.task.spec.method or not isinstance(prepared.task.features, DenseMatrix):
         raise ValueError("sweep adds its own noise to every cell: X must be a plain, dense array")

@@ -13,7 +13,16 @@ from ulr_jax.matrices.scaling import apply_scaling
 from ulr_jax.streaming.blocks import BLOCK_CELLS, RowBlock, Source, read_blocks
 from ulr_jax.tracing import round_up, working_dtype
 
-_NEED_ALL_ROWS = ("weights", "offset", "method", "firth", "sensitivity", "specificity", "mesh")
+_NEED_ALL_ROWS = (
+    "terms",
+    "weights",
+    "offset",
+    "method",
+    "firth",
+    "sensitivity",
+    "specificity",
+    "mesh",
+)
 
 
 def prepare_from_block(block: RowBlock, options: dict[str, Any]) -> Prepared:
