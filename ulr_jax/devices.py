@@ -7,12 +7,31 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from ulr_jax.tracing import map_in_blocks
+from ulr_jax import programs
+from ulr_jax.tracing import map_in_blocks, on_cpu, working_dtype
 
 AXIS = "ulr_jax.devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+_MOST_CELLS = 2**30  # Positions in a block are int32.
+_UNKNOWN_MEMORY = 6e9  # For a device that does not say: the usual share of a card of 8 GB.
 
 T = TypeVar("T")
+
+
+def accelerator_bytes() -> float:
+    """What JAX may use of the memory of the accelerator in use."""
+    stats = programs.default_device().memory_stats() or {}
+    return stats.get("bytes_limit", _UNKNOWN_MEMORY)
+
+
+def block_cells(cpu: int, share: float) -> int:
+    """How many numbers a block of work may hold: `cpu`, or this share of an accelerator's memory.
+
+    On a CPU a block should stay in a cache. An accelerator wants it as large as is safe.
+    """
+    if on_cpu():
+        return cpu
+    return min(int(share * accelerator_bytes()) // working_dtype().itemsize, _MOST_CELLS)
 
 
 def flat_mesh(mesh: Mesh | None) -> Mesh | None:

@@ -52,6 +52,12 @@ def default_platform() -> str:
     return getattr(device, "platform", device) or jax.default_backend()
 
 
+def default_device() -> Any:
+    """Where JAX computes, unless an array is committed to another device."""
+    device = jax.default_device.value
+    return device if hasattr(device, "platform") else jax.local_devices(backend=device)[0]
+
+
 def eager(*trees: object) -> bool:
     """Whether Python may branch on values: nothing is being traced, and no leaf is a tracer."""
     return get_opaque_trace_state() == _TOP_LEVEL and not any(

@@ -1,9 +1,12 @@
 """How large a fit is, and how many to hold at once."""
 
+from ulr_jax.devices import block_cells
 from ulr_jax.fitting import correction
 from ulr_jax.fitting.features import Corrected, has_errors
 from ulr_jax.fitting.task import Task
-from ulr_jax.tracing import on_cpu
+from ulr_jax.matrices.dense import LEAST_GRAM_ROWS
+
+_SHARE_FOR_FITS = 1 / 6  # The compiler keeps up to three times what `_fit_cells` counts.
 
 
 def parameter_count(task: Task) -> int:
@@ -20,7 +23,8 @@ def _fit_cells(task: Task, targets: int | None) -> int:
     if task.tactics.solver == "row-space":
         cells = targets * (12 * rows + 4 * columns)
     if task.tactics.direct:
-        cells += targets * (4 * size * (columns + 1) + min(rows, 4096) * columns // 4)
+        copied = min(rows // 4, LEAST_GRAM_ROWS)
+        cells += targets * (4 * size * (columns + 1) + copied * columns)
     if has_errors(task):
         features = task.features
         features = features.posterior if isinstance(features, Corrected) else features
@@ -31,9 +35,8 @@ def _fit_cells(task: Task, targets: int | None) -> int:
 def fits_per_block(task: Task, targets: int | None = None) -> int:
     """How many solves to hold at once: enough for wide products, in bounded memory."""
     cells = _fit_cells(task, targets)
-    if not on_cpu():
-        return max(1, 2**30 // cells)
-    return max(1, min(2**26 // cells, max(32, 2**21 // cells)))
+    most = block_cells(cpu=min(2**26, max(32 * cells, 2**21)), share=_SHARE_FOR_FITS)
+    return max(1, most // cells)
 
 
 def samples_per_block(task: Task) -> int:

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ulr_jax.devices import block_cells
 from ulr_jax.fitting import Task, TrainingSet, has_errors, penalised_problem, solve
 from ulr_jax.inference.units import Units
 from ulr_jax.solvers.problem import Problem
-from ulr_jax.tracing import AnyArray, map_in_blocks, matmul, on_cpu
+from ulr_jax.tracing import AnyArray, map_in_blocks, matmul
 
 
 class Indirect(NamedTuple):
@@ -85,7 +86,7 @@ def block_size(task: Task, params: Array) -> int:
         cells = 32 * max(cells, 2**15) * columns
     elif has_errors(task):
         cells *= 8 * columns
-    return max(1, min(256, (2**24 if on_cpu() else 2**27) // cells))
+    return max(1, min(256, block_cells(cpu=2**24, share=1 / 16) // cells))
 
 
 def sandwich(push: Callable[[Array], Array], root: Array, units: Units, block: int) -> Array:

@@ -1,14 +1,20 @@
 """Features held as one array."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree, repeat_along
 
+LEAST_GRAM_ROWS = 1024
 _FEW_COLUMNS = 16
+_CACHED_CELLS, _ACCELERATOR_CELLS = 2**13, 2**24
+
+_Gram = Callable[[Array, Array], Array]
 
 
 @pytree
@@ -44,31 +50,14 @@ class DenseMatrix:
         return DenseMatrix(jnp.square(self.values))
 
     def gram(self, weights: Array) -> Array:
-        rows, columns = self.shape
-        if self.transposed is not None and columns < _FEW_COLUMNS:
+        if self.transposed is not None and self.shape[1] < _FEW_COLUMNS:
             # Under `vmap`, this is one product for all the members' Hessians.
             augmented = _augmented(self.values)
             pairs = lax.optimization_barrier(augmented[:, None] * augmented[None, :])
             return matmul(pairs, weights)
-        block = gram_block(columns)
-        if rows <= max(block, min(4096, 2**16 // (columns + 1))):
-            return _gram(self.values, weights)
-        parts = even_parts(rows)  # A block takes rows from each, so that none leaves its device.
-        length, blocks = rows // parts, -(-rows // block)
-        size = -(-length // blocks)
-        all_values = self.values.reshape(parts, length, columns)
-        all_weights = weights.reshape(parts, length)
-
-        def add_block(total: Array, first: Array) -> tuple[Array, None]:
-            # The last block steps back to stay in bounds; rows seen before get no weight.
-            start = jnp.minimum(first, length - size)
-            new = (start + jnp.arange(size) >= first)[None, :]
-            own = jnp.where(new, lax.dynamic_slice_in_dim(all_weights, start, size, 1), 0)
-            values = lax.dynamic_slice_in_dim(all_values, start, size, 1)
-            return total + _gram(values.reshape(parts * size, columns), own.ravel()), None
-
-        zero = jnp.zeros((columns + 1, columns + 1), weights.dtype)
-        return lax.scan(add_block, zero, jnp.arange(blocks) * size)[0]
+        if on_cpu():
+            return _gram_in_blocks(self.values, weights, _CACHED_CELLS)
+        return _accelerator_gram(self.values, weights)
 
 
 def even_parts(rows: int) -> int:
@@ -76,9 +65,56 @@ def even_parts(rows: int) -> int:
     return math.gcd(rows, jax.device_count())
 
 
-def gram_block(columns: int) -> int:
-    """How many rows `gram` copies at a time."""
-    return max(1024, (2**13 if on_cpu() else 2**24) // (columns + 1))
+def _gram_in_blocks(values: Array, weights: Array, cells: int) -> Array:
+    """The sum over blocks of rows, each of which is copied and has about so many `cells`."""
+    rows, columns = values.shape
+    block = max(LEAST_GRAM_ROWS, cells // (columns + 1))
+    if rows <= max(block, min(4096, 2**16 // (columns + 1))):
+        return _gram(values, weights)
+    parts = even_parts(rows)  # A block takes rows from each, so that none leaves its device.
+    length, blocks = rows // parts, -(-rows // block)
+    size = -(-length // blocks)
+    values, weights = values.reshape(parts, length, columns), weights.reshape(parts, length)
+
+    def add_block(total: Array, first: Array) -> tuple[Array, None]:
+        # The last block steps back to stay in bounds; rows seen before get no weight.
+        start = jnp.minimum(first, length - size)
+        new = (start + jnp.arange(size) >= first)[None, :]
+        own = jnp.where(new, lax.dynamic_slice_in_dim(weights, start, size, 1), 0)
+        block = lax.dynamic_slice_in_dim(values, start, size, 1)
+        return total + _gram(block.reshape(parts * size, columns), own.ravel()), None
+
+    zero = jnp.zeros((columns + 1, columns + 1), weights.dtype)
+    return lax.scan(add_block, zero, jnp.arange(blocks) * size)[0]
+
+
+def _sharing_cells(gram: Callable[[int], _Gram], cells: int) -> _Gram:
+    """`gram(cells)`, where the members of a batch share the cells between them."""
+    shared = custom_vmap(gram(cells))
+
+    @shared.def_vmap
+    def divide(size: int, mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        axes = tuple(0 if flag else None for flag in mapped)
+        batch = _sharing_cells(lambda own: jax.vmap(gram(own), axes), cells // size)
+        return batch(*arrays), True
+
+    return shared
+
+
+@jax.custom_jvp
+def _accelerator_gram(values: Array, weights: Array) -> Array:
+    def gram(cells: int) -> _Gram:
+        return lambda values, weights: _gram_in_blocks(values, weights, cells)
+
+    return _sharing_cells(gram, _ACCELERATOR_CELLS)(values, weights)
+
+
+@_accelerator_gram.defjvp
+def _accelerator_gram_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    # `custom_vmap` has no transpose, so derivatives take blocks that suit any batch.
+    return jax.jvp(lambda *arrays: _gram_in_blocks(*arrays, _CACHED_CELLS), primals, tangents)
 
 
 def _augmented(values: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax.data.rows import check_fit_rows
-from ulr_jax.devices import map_over_devices
+from ulr_jax.devices import block_cells, map_over_devices
 from ulr_jax.fitting import (
     CORRECTIONS,
     FitOptions,
@@ -41,7 +41,7 @@ from ulr_jax.selection.simulated_noise import (
 )
 from ulr_jax.selection.sweep_result import SweepResult
 from ulr_jax.solvers.problem import Start
-from ulr_jax.tracing import AnyArray, check_key, is_concrete, on_cpu, working_dtype
+from ulr_jax.tracing import AnyArray, check_key, is_concrete, working_dtype
 
 PAPER_METHODS = ("original", "mle-gaussian", "mle-uniform", "pdf-gaussian", "pdf-uniform")
 PAPER_LEVELS = (0.01, 0.05, 0.10, 0.20)
@@ -282,7 +282,7 @@ def _sweep(
 
     cells = task.shape[0] * task.shape[1] * design.samples
     # Repeats have their own features, so only an accelerator gains from holding several.
-    block = 1 if on_cpu() else min(fold_fits.repeats_per_block(task, plan.folds), 2**30 // cells)
+    block = min(fold_fits.repeats_per_block(task, plan.folds), block_cells(0, 1 / 6) // cells)
     results, ids = map_over_devices(one_repeat, plan.repeats, block, mesh)
     # From (repeats, methods, w, penalties, folds) to (penalties, methods, w, repeats, folds).
     results = {name: jnp.moveaxis(leaf, 0, 3) for name, leaf in results.items()}

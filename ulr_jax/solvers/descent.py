@@ -169,6 +169,7 @@ def _stepping(setting: _Setting, state: _State) -> Array:
     return (state.status == RUNNING) & ((state.line.length == 0) | going)
 
 
+@jax.named_scope("solver_step")
 def _step(setting: _Setting, state: _State) -> _State:
     """Evaluates one trial point; then either moves there and plans on, or shortens the step."""
     problem, line, active = setting.problem, state.line, _stepping(setting, state)

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from ulr_jax import linalg
 from ulr_jax.likelihood.datafit import Moments
-from ulr_jax.tracing import AnyArray, matmul
+from ulr_jax.tracing import AnyArray, matmul, on_cpu
 
 Operator = Callable[[Array], Array]
 
@@ -83,9 +83,9 @@ def factor(hessian: Array, free: Array) -> Factor:
         return linalg.inverse_root(damped(damping)), damping
 
     damping = jnp.asarray(least_damping(hessian.dtype) / 16, hessian.dtype)
-    inverse_root, damping = lax.while_loop(
-        failed, retry, (jnp.full_like(hessian, jnp.nan), damping)
-    )
+    first = (jnp.full_like(hessian, jnp.nan), damping)
+    # Entering the loop costs an accelerator a read by the host; a second copy costs compilation.
+    inverse_root, damping = lax.while_loop(failed, retry, first if on_cpu() else retry(first))
     return Factor(inverse_root, scale, damping, free)
 
 
