@@ -31,7 +31,7 @@ LAYERS = [
     {"matrices"},
     {"devices", "linalg", "compilation_cache"},
     {"tracing", "status", "atomic"},
-    {"programs"},
+    {"programs", "foreign"},
     {"data"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

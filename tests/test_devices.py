@@ -9,10 +9,14 @@ from pathlib import Path
 import pytest
 
 PROGRAM = [sys.executable, str(Path(__file__).with_name("devices_program.py"))]
-ENVIRONMENT = os.environ | {"JAX_PLATFORMS": "cpu"}
+# A program is divided among its devices before its code is generated, which need not be good.
+ENVIRONMENT = os.environ | {
+    "JAX_PLATFORMS": "cpu",
+    "XLA_FLAGS": "--xla_backend_optimization_level=0",
+}
 
 
-@pytest.mark.parametrize("check", ["fits", "traffic", "batches"])
+@pytest.mark.parametrize("check", ["fits", "placement", "batches"])
 def test_eight_devices(check):
     assert subprocess.run([*PROGRAM, check], env=ENVIRONMENT, timeout=600).returncode == 0
 

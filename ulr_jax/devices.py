@@ -1,27 +1,90 @@
-"""Spreading work over a mesh of devices, with JAX's own sharding."""
+"""Which device a call runs on, how much it may hold there, and work spread over a mesh."""
 
+import functools
+import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from ulr_jax import programs
-from ulr_jax.tracing import map_in_blocks, on_cpu, working_dtype
+from ulr_jax.foreign import import_array, is_foreign
+from ulr_jax.tracing import is_concrete, map_in_blocks, on_cpu, working_dtype
 
 AXIS = "ulr_jax.devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 _MOST_CELLS = 2**30  # Positions in a block are int32.
-_UNKNOWN_MEMORY = 6e9  # For a device that does not say: the usual share of a card of 8 GB.
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def follows_its_data(function: Callable[P, T]) -> Callable[P, T]:
+    """Runs a public function on the device that its largest committed array is on.
+
+    Its layouts and block sizes are then that device's, and its results stay there, also those that
+    pass through NumPy. Arrays of other libraries come in through DLPack.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        args = tuple([_imported(value, "an array") for value in args])
+        keywords = {name: _imported(value, name) for name, value in keywords.items()}
+        # With one CPU device there is no choice, and a tiny fit would notice the search.
+        choice = keywords.get("mesh") is None and not (on_cpu() and _has_one_device())
+        device = _device_of((*args, *keywords.values())) if choice else None
+        if device is None:
+            return function(*args, **keywords)
+        with jax.default_device(device):
+            keywords = {name: _moved(value, device) for name, value in keywords.items()}
+            return _moved(function(*(_moved(value, device) for value in args), **keywords), device)
+
+    return call
+
+
+def _imported(value: Any, name: str) -> Any:
+    return import_array(value, name) if is_foreign(value) else value
+
+
+@functools.cache
+def _has_one_device() -> bool:
+    return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
+def _is_plain_container(value: object) -> bool:
+    """Such input holds Python's numbers, perhaps millions, or keys that JAX cannot sort."""
+    return type(value) in (list, tuple) or isinstance(value, dict)
+
+
+def _device_of(values: tuple[Any, ...]) -> Any:
+    """None if no array is committed to a device, or if any is traced or spans several."""
+    leaves = jax.tree.leaves(values, lambda node: node is not values and _is_plain_container(node))
+    arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+    if not programs.eager(arrays) or any(len(array.devices()) > 1 for array in arrays):
+        return None
+    committed = [array for array in arrays if array.committed]
+    return next(iter(max(committed, key=lambda array: array.size).devices())) if committed else None
+
+
+def _moved(tree: T, device: Any) -> T:
+    def stray(leaf: object) -> bool:
+        return isinstance(leaf, jax.Array) and not (leaf.committed and leaf.devices() == {device})
+
+    if not any(map(stray, jax.tree.leaves(tree, _is_plain_container))):
+        return tree
+    return jax.tree.map(
+        lambda leaf: jax.device_put(leaf, device) if stray(leaf) else leaf,
+        tree,
+        is_leaf=_is_plain_container,
+    )
+
+
 def accelerator_bytes() -> float:
-    """What JAX may use of the memory of the accelerator in use."""
+    """What JAX may use of the memory of the accelerator in use; infinite if it does not say."""
     stats = programs.default_device().memory_stats() or {}
-    return stats.get("bytes_limit", _UNKNOWN_MEMORY)
+    return stats.get("bytes_limit", math.inf)
 
 
 def block_cells(cpu: int, share: float) -> int:
@@ -31,7 +94,7 @@ def block_cells(cpu: int, share: float) -> int:
     """
     if on_cpu():
         return cpu
-    return min(int(share * accelerator_bytes()) // working_dtype().itemsize, _MOST_CELLS)
+    return int(min(share * accelerator_bytes() / working_dtype().itemsize, _MOST_CELLS))
 
 
 def flat_mesh(mesh: Mesh | None) -> Mesh | None:
@@ -48,6 +111,20 @@ def on_each_device(
 ) -> Callable[..., T]:
     """`jax.shard_map`. Its type check would refuse loops whose state starts constant."""
     return jax.shard_map(function, mesh=mesh, in_specs=takes, out_specs=gives, check_vma=False)
+
+
+def distribute(tree: T, mesh: Mesh, spec: PartitionSpec) -> T:
+    """Arrays split over the mesh. Every host holds the same ones, and sends none to another."""
+    sharding = NamedSharding(mesh, spec)
+
+    def place(array: Any) -> jax.Array:
+        local = is_concrete(array) and getattr(array, "is_fully_addressable", True)
+        if sharding.is_fully_addressable or not local:
+            return jax.device_put(array, sharding)
+        # `device_put` would gather every host's whole copy, to compare them.
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(place, tree)
 
 
 def replicated(tree: T, mesh: Mesh) -> T:

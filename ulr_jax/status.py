@@ -1,6 +1,10 @@
 """How a fit ended."""
 
 import enum
+import os
+import sys
+import traceback
+import warnings
 
 
 class Status(enum.IntEnum):
@@ -24,6 +28,14 @@ class Status(enum.IntEnum):
 
 class ConvergenceWarning(UserWarning):
     """A fit on concrete arrays ended without converging."""
+
+
+def warn_of_convergence(message: str) -> None:
+    """Gives a `ConvergenceWarning` at the line that called the library."""
+    library = os.path.dirname(__file__) + os.sep
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    depth = next((at for at, file in enumerate(files) if not file.startswith(library)), 0)
+    warnings.warn(message, ConvergenceWarning, stacklevel=depth + 1)
 
 
 ADVICE = {

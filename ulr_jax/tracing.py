@@ -12,6 +12,7 @@ from jax import lax
 
 from ulr_jax import programs
 from ulr_jax.data.tables import to_numbers
+from ulr_jax.foreign import import_array, is_foreign
 
 AnyArray: TypeAlias = Any
 """A NumPy or JAX array. NumPy arrays keep their own precision until they are centred."""
@@ -65,9 +66,12 @@ def as_array(value: Any, name: str) -> AnyArray:
     """Converts array-like input to a numeric array, without narrowing it."""
     if type(value) is float:  # Most options are, and a tiny fit has half a dozen.
         return np.asarray(value)
+    if type(value) is not np.ndarray and is_foreign(value):
+        value = import_array(value, name)
     if isinstance(value, jax.Array):
-        in_host_memory = is_concrete(value) and [d.platform for d in value.devices()] == ["cpu"]
-        array = np.asarray(value) if in_host_memory and value.dtype.kind != "V" else value
+        # NumPy has nothing to compile, but its results do not remember a device.
+        at_hand = on_cpu() and is_concrete(value) and value.devices() == {programs.default_device()}
+        array = np.asarray(value) if at_hand and value.dtype.kind != "V" else value
     elif isinstance(value, list | tuple) and value and isinstance(value[0], jax.core.Tracer):
         array = jnp.asarray(value)
     else:

@@ -7,6 +7,7 @@ import sys
 import time
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,6 +143,14 @@ def test_a_reader_that_has_left_gives_status_141(data, buffering, capsys):
     with open(writing, "w", buffering) as pipe, contextlib.redirect_stdout(pipe):
         assert main(sweep("--repeats 2")) == 141
     assert not capsys.readouterr().err
+
+
+def test_a_device_out_of_memory_gets_one_line(data, monkeypatch, capsys):
+    # No machine has 2⁵⁰ bytes, so XLA's own error comes at once.
+    monkeypatch.setattr(command, "run", lambda arguments: jnp.ones(2**48).block_until_ready())
+    assert main(sweep("--repeats 2")) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.startswith("ulr-jax: error: the device ran out of memory")
 
 
 def test_a_long_sweep_without_output_resumes_from_the_cache_folder(data, monkeypatch, capsys):

@@ -69,7 +69,6 @@ KERNELS = {
 def _as_on_an_accelerator():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ulr_jax.programs.default_platform", lambda: "gpu")
-        patch.setattr("ulr_jax.fitting.memory.available_bytes", lambda: float("inf"))
         yield
 
 

@@ -41,6 +41,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, MemoryError) as error:
         tell(f"error: {str(error) or 'out of memory'}")
         return 1
+    except RuntimeError as error:
+        # XLA has one class for all its errors, and puts their code first.
+        if not str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise
+        cause = str(error).splitlines()[0].partition(": ")[2]
+        tell(f"error: the device ran out of memory: use fewer rows or columns. {cause}")
+        return 1
     except KeyboardInterrupt:
         tell("interrupted")
         return 130

@@ -79,11 +79,13 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
     _check_start(options["start"], (*stack, columns))
     count = stack[0] if stack else 1
     dense = 0 if isinstance(X, SparseMatrix) else rows * columns
+    mesh = flat_mesh(options["mesh"])
     require_memory(
         {
             "fit_blocks reads the rows a block at a time": dense,
             "fit fewer classes or targets in one call": count * (rows + 2 * columns),
-        }
+        },
+        mesh,
     )
     classes = shaped("classes", classes, [(2,)])
     # Labels and settings go their own ways, so that one traced number leaves NumPy labels whole.
@@ -107,10 +109,10 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
     if spec.firth and (not is_convex(method) or accuracy is not None):
         raise ValueError("firth=True needs exact labels, and exact features or point estimates")
 
-    features, scaling, usable = scale_features(X, arguments["weights"], method)
+    features, scaling, usable = scale_features(X, arguments["weights"], method, mesh=mesh)
     if not spec.intercept:
         X = X.uncentred() if isinstance(X, SparseMatrix) else X
-        features, scaling, usable = scale_features(X, None, method, uncentred(scaling))
+        features, scaling, usable = scale_features(X, None, method, uncentred(scaling), mesh)
     early_stopping = _stopping_rules(options["early_stopping"], options["solver"])
     solver = options["solver"] if early_stopping is None else "newton-cg"
     tactics = _tactics(spec, arguments, features, count, solver, options["curvature"])
@@ -128,7 +130,7 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
         key=options["key"],
         valid=valid & usable,
         tactics=tactics,
-        mesh=flat_mesh(options["mesh"]),
+        mesh=mesh,
     )
     arguments |= {"X": X, "y": y, "classes": classes, "num_classes": num_classes}
     return Prepared(task, encoded.classes, names, arguments)

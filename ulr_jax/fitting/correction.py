@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from ulr_jax import population as populations
 from ulr_jax.fitting import simex
@@ -57,12 +58,12 @@ def is_convex(method: str | None) -> bool:
 
 
 def read(
-    X: Uncertain, weights: AnyArray | None, method: str, scaling: Scaling | None
+    X: Uncertain, weights: AnyArray | None, method: str, scaling: Scaling | None, mesh: Mesh | None
 ) -> tuple[Readings, Scaling, AnyArray]:
     """For one of `CORRECTIONS`: the readings, their scaling, and whether they can be used."""
     readings, scaling = reading.read(X, weights, scaling)
     advice = "give errors for fewer columns, or errors that all rows share"
-    require_memory({advice: 2 * readings.covariance_size + 4 * X.shape[1] ** 2})
+    require_memory({advice: 2 * readings.covariance_size + 4 * X.shape[1] ** 2}, mesh)
     return readings, scaling, is_usable(X)
 
 

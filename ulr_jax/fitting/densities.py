@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.data.rows import check_rows
+from ulr_jax.devices import follows_its_data
 from ulr_jax.fitting import correction
 from ulr_jax.fitting.diagnosis import explain_features, refuse
 from ulr_jax.fitting.features import check_predictable, scale_features
@@ -27,6 +28,7 @@ class TrueFeatures(NamedTuple):
     sd: AnyArray
 
 
+@follows_its_data
 def posterior(model: Model, X: Any) -> TrueFeatures:
     """The true features behind uncertain ones, given each row's readings and the population.
 
@@ -74,6 +76,7 @@ def posterior(model: Model, X: Any) -> TrueFeatures:
 _variances = stage(correction.Posterior.variances)
 
 
+@follows_its_data
 def log_likelihood(model: Model, X: Any, y: Any, *, offset: AnyArray = None) -> Array:
     """log p(label | features) for each row, (m,), with uncertain features integrated out.
 

@@ -4,7 +4,6 @@ Fits only compute whether their input is valid. The search for the bad cell happ
 only after a failure.
 """
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from ulr_jax.fitting.sizes import parameter_count
 from ulr_jax.fitting.solver_choice import MAX_FIRTH_PARAMETERS
 from ulr_jax.fitting.task import Prepared, Task, row_counts
 from ulr_jax.programs import eager
-from ulr_jax.status import ADVICE, ConvergenceWarning, Status
+from ulr_jax.status import ADVICE, Status, warn_of_convergence
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
 
@@ -53,7 +52,7 @@ def report(
     if counts[Status.NOT_IDENTIFIED] and has_errors(task) and eager(task):
         findings += _explain_unidentified(task, prepared.feature_names, population)
     if findings:
-        warnings.warn(" ".join(findings), ConvergenceWarning, stacklevel=3)
+        warn_of_convergence(" ".join(findings))
 
 
 def _why_no_optimum(task: Task, fold_ids: AnyArray | None) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import chex
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from ulr_jax.fitting import correction
 from ulr_jax.fitting.correction import CORRECTIONS, Population, Posterior, Readings
@@ -66,7 +67,11 @@ def check_predictable(X: object, method: str | None) -> None:
 
 
 def scale_features(
-    X: Any, weights: AnyArray | None, method: str | None, scaling: Scaling | None = None
+    X: Any,
+    weights: AnyArray | None,
+    method: str | None,
+    scaling: Scaling | None = None,
+    mesh: Mesh | None = None,
 ) -> tuple[Matrix | Readings, Scaling, AnyArray]:
     """What `read_features` gave, centred and scaled; that scaling; and whether X can be used.
 
@@ -75,7 +80,7 @@ def scale_features(
     if isinstance(X, SparseMatrix):
         return X.stored, X.scaling, X.valid
     if method in CORRECTIONS:
-        return correction.read(X, weights, method, scaling)
+        return correction.read(X, weights, method, scaling, mesh)
     X, usable = (X, np.True_) if method is None else correction.reduce(X, method)
     scaling = choose_scaling(X, weights) if scaling is None else scaling
     return DenseMatrix(apply_scaling(X, scaling)), scaling, usable

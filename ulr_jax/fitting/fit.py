@@ -1,10 +1,11 @@
 """`fit`, whose signature holds the default of every option."""
 
+import inspect
 from typing import Any
 
 import jax
 
-from ulr_jax.devices import flat_mesh
+from ulr_jax.devices import flat_mesh, follows_its_data
 from ulr_jax.fitting.arguments import read_arguments
 from ulr_jax.fitting.diagnosis import report
 from ulr_jax.fitting.model import Model, assemble
@@ -16,6 +17,7 @@ from ulr_jax.solvers.early_stopping import EarlyStopping
 from ulr_jax.tracing import AnyArray
 
 
+@follows_its_data
 def fit(
     X: Any,
     y: Any,
@@ -107,7 +109,7 @@ def fit(
     return model
 
 
-_DEFAULTS = dict(fit.__kwdefaults__ or {})
+_DEFAULTS = dict(inspect.unwrap(fit).__kwdefaults__)
 
 
 def prepare(X: Any, y: Any, *, penalty_grid: bool = False, **options: Any) -> Prepared:

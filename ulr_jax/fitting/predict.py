@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.data.labelled import select_features
+from ulr_jax.devices import follows_its_data
 from ulr_jax.fitting import correction
 from ulr_jax.fitting.correction import Posterior
 from ulr_jax.fitting.diagnosis import explain_features, refuse
@@ -66,6 +67,7 @@ def _check_width(model: Model, width: int) -> None:
         raise ValueError(f"X has {width} features, but the model was fitted to {expected}")
 
 
+@follows_its_data
 def _predict(model: Model, X: Any, offset: AnyArray | None, output: str) -> Array:
     spec = model.spec
     if model.classes.ndim > 1:

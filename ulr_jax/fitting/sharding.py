@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
-from ulr_jax.devices import AXIS
+from ulr_jax.devices import AXIS, distribute
 from ulr_jax.fitting import correction
 from ulr_jax.fitting.task import Task
 from ulr_jax.matrices.chunks import ChunkedMatrix
@@ -31,7 +31,7 @@ def with_automatic_axes(arguments: dict[str, Any], mesh: Mesh) -> dict[str, Any]
         if not (isinstance(leaf, jax.Array) and is_concrete(leaf) and len(leaf.devices()) > 1):
             return leaf
         split = not leaf.is_fully_replicated and len(leaf) % mesh.size == 0
-        return jax.device_put(leaf, NamedSharding(mesh, PartitionSpec(*[AXIS] * split)))
+        return distribute(leaf, mesh, PartitionSpec(*[AXIS] * split))
 
     return {
         name: jax.tree.map(move, value) if mesh_of(value) or isinstance(value, jax.Array) else value
@@ -51,7 +51,7 @@ def shard_rows(task: Task) -> Task:
 
     def place(array: AnyArray, axis: int = -1, mode: str = "edge") -> AnyArray:
         spec = PartitionSpec(*[None] * (axis % array.ndim), AXIS)
-        return jax.device_put(pad(array, axis, mode), NamedSharding(mesh, spec))
+        return distribute(pad(array, axis, mode), mesh, spec)
 
     features = task.features
     if isinstance(features, DenseMatrix):

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax.data.rows import check_fit_rows
-from ulr_jax.devices import map_over_devices
+from ulr_jax.devices import follows_its_data, map_over_devices
 from ulr_jax.fitting import (
     Estimates,
     FitOptions,
@@ -143,6 +143,7 @@ def percentiles(values: AnyArray, status: AnyArray, level: AnyArray) -> tuple[An
     return quantile((1 - level) / 2), quantile((1 + level) / 2)
 
 
+@follows_its_data
 def bootstrap(
     key: Array,
     X: Any,

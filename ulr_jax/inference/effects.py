@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.devices import follows_its_data
 from ulr_jax.fitting import match_columns, predict_proba, shaped, with_centred
 from ulr_jax.inference.display import Columns, Tabular, labelled
 from ulr_jax.inference.distributions import critical_value, exp, module_for, product
@@ -75,6 +76,7 @@ class Curve(NamedTuple):
     high: AnyArray
 
 
+@follows_its_data
 def marginal_effects(table: Summary, X: Any, *, weights: Any = None, offset: Any = None) -> Effects:
     """How much each feature changes the risk, on average over the rows of `X`.
 
@@ -138,6 +140,7 @@ def marginal_effects(table: Summary, X: Any, *, weights: Any = None, offset: Any
     return Effects(effect, se, *interval, *ratios, table.binary, per, table.level, table.names)
 
 
+@follows_its_data
 def risk_curve(
     table: Summary, X: Any, feature: str, values: Any, *, weights: Any = None, offset: Any = None
 ) -> Curve:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
+from ulr_jax.devices import follows_its_data
 from ulr_jax.fitting import (
     Model,
     match_columns,
@@ -29,6 +30,7 @@ from ulr_jax.tracing import AnyArray, is_concrete
 _BLOCK_CELLS = 2**24
 
 
+@follows_its_data
 def predict_interval(
     fitted: Summary | Bootstrap, X: Any, *, offset: Any = None, level: Any = None
 ) -> tuple[AnyArray, AnyArray]:

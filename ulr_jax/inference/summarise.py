@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ulr_jax.data.rows import check_rows
+from ulr_jax.devices import follows_its_data
 from ulr_jax.fitting import (
     CORRECTIONS,
     Model,
@@ -37,6 +38,7 @@ from ulr_jax.tracing import is_concrete
 MAX_PARAMETERS = 4_096
 
 
+@follows_its_data
 def summary(
     model: Model,
     X: Any,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ulr_jax.devices import follows_its_data
 from ulr_jax.fitting import (
     CORRECTIONS,
     Model,
@@ -105,6 +106,7 @@ class VariedErrors(Tabular):
         ]
 
 
+@follows_its_data
 def vary_errors(
     model: Model,
     X: Any,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree, repeat_along
+from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree, repeat_along, unfused
 
 LEAST_GRAM_ROWS = 1024
 _FEW_COLUMNS = 16
@@ -49,6 +49,12 @@ class DenseMatrix:
     def squared(self) -> "DenseMatrix":
         return DenseMatrix(jnp.square(self.values))
 
+    def squared_lengths(self) -> Array:
+        if not on_cpu():
+            # A GPU would store any squares that it sees are those of `squared`: X over again.
+            return jnp.square(unfused(self.values)).sum(axis=1)
+        return self.squared().dot(jnp.ones(self.shape[1], self.values.dtype))
+
     def gram(self, weights: Array) -> Array:
         if self.transposed is not None and self.shape[1] < _FEW_COLUMNS:
             # Under `vmap`, this is one product for all the members' Hessians.
@@ -88,6 +94,10 @@ def _gram_in_blocks(values: Array, weights: Array, cells: int) -> Array:
     return lax.scan(add_block, zero, jnp.arange(blocks) * size)[0]
 
 
+def _gram_with(cells: int) -> _Gram:
+    return lambda values, weights: _gram_in_blocks(values, weights, cells)
+
+
 def _sharing_cells(gram: Callable[[int], _Gram], cells: int) -> _Gram:
     """`gram(cells)`, where the members of a batch share the cells between them."""
     shared = custom_vmap(gram(cells))
@@ -103,10 +113,7 @@ def _sharing_cells(gram: Callable[[int], _Gram], cells: int) -> _Gram:
 
 @jax.custom_jvp
 def _accelerator_gram(values: Array, weights: Array) -> Array:
-    def gram(cells: int) -> _Gram:
-        return lambda values, weights: _gram_in_blocks(values, weights, cells)
-
-    return _sharing_cells(gram, _ACCELERATOR_CELLS)(values, weights)
+    return _sharing_cells(_gram_with, _ACCELERATOR_CELLS)(values, weights)
 
 
 @_accelerator_gram.defjvp
@@ -114,7 +121,7 @@ def _accelerator_gram_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     # `custom_vmap` has no transpose, so derivatives take blocks that suit any batch.
-    return jax.jvp(lambda *arrays: _gram_in_blocks(*arrays, _CACHED_CELLS), primals, tangents)
+    return jax.jvp(_gram_with(_CACHED_CELLS), primals, tangents)
 
 
 def _augmented(values: Array) -> Array:

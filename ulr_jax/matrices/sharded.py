@@ -1,20 +1,18 @@
 """Features whose rows are split over devices, which exchange only sums for each feature."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 
-from ulr_jax.devices import AXIS, SPLIT, WHOLE, on_each_device
+from ulr_jax.devices import AXIS, SPLIT, WHOLE, distribute, on_each_device
 from ulr_jax.matrices.chunks import ChunkedMatrix, Chunks
 from ulr_jax.matrices.compressed import Compressed, slice_rows
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.layout import cut_on_host, plan_chunks, row_lengths, transpose_on_host
-from ulr_jax.matrices.matrix import Matrix
 from ulr_jax.tracing import is_concrete, pytree, static
 
 
@@ -30,25 +28,30 @@ class RowSharded:
     shape: tuple[int, int] = static()
     mesh: Mesh = static()
 
-    def _each(
-        self, product: Callable[[Matrix, Array], Array], vector: Array, summed: bool
-    ) -> Array:
-        def local(part: Any, vector: Array) -> Array:
+    def _each(self, method: str, *vectors: Array, summed: bool) -> Array:
+        """Calls a method of every part. Results over the columns are `summed`."""
+
+        def local(part: Any, *vectors: Array) -> Array:
             if isinstance(part, ChunkedMatrix):
                 part = jax.tree.map(lambda leaf: leaf[0], part)
-            return lax.psum(product(part, vector), AXIS) if summed else product(part, vector)
+            result = getattr(part, method)(*vectors)
+            return lax.psum(result, AXIS) if summed else result
 
         takes, gives = (SPLIT, WHOLE) if summed else (WHOLE, SPLIT)
-        return on_each_device(local, self.mesh, (SPLIT, takes), gives)(self.parts, vector)
+        specs = (SPLIT, *[takes] * len(vectors))
+        return on_each_device(local, self.mesh, specs, gives)(self.parts, *vectors)
 
     def dot(self, vector: Array) -> Array:
-        return self._each(lambda part, own: part.dot(own), vector, summed=False)
+        return self._each("dot", vector, summed=False)
 
     def transpose_dot(self, vector: Array) -> Array:
-        return self._each(lambda part, own: part.transpose_dot(own), vector, summed=True)
+        return self._each("transpose_dot", vector, summed=True)
 
     def gram(self, weights: Array) -> Array:
-        return self._each(lambda part, own: part.gram(own), weights, summed=True)
+        return self._each("gram", weights, summed=True)
+
+    def squared_lengths(self) -> Array:
+        return self._each("squared_lengths", summed=False)
 
     def squared(self) -> "RowSharded":
         return replace(self, parts=self.parts.squared())
@@ -61,9 +64,7 @@ def shard_matrix(matrix: DenseMatrix | ChunkedMatrix, rows: int, mesh: Mesh) -> 
         if not is_concrete(matrix):
             raise ValueError("sparse rows are split over a mesh outside jit only")
         parts = _split(matrix, rows // mesh.size, mesh.size)
-    return RowSharded(
-        jax.device_put(parts, NamedSharding(mesh, SPLIT)), (rows, matrix.shape[1]), mesh
-    )
+    return RowSharded(distribute(parts, mesh, SPLIT), (rows, matrix.shape[1]), mesh)
 
 
 def _split(matrix: ChunkedMatrix, rows: int, count: int) -> ChunkedMatrix:

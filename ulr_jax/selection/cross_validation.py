@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.data.rows import check_fit_rows
-from ulr_jax.devices import map_over_devices
+from ulr_jax.devices import follows_its_data, map_over_devices
 from ulr_jax.fitting import (
     FitOptions,
     Model,
@@ -127,6 +127,7 @@ class CrossValidation:
         return long_frame(axes, {name: getattr(self, name) for name in (*METRICS, "status")})
 
 
+@follows_its_data
 def cross_validate(
     key: Array,
     X: Any,

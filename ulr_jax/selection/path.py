@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ulr_jax.devices import follows_its_data
 from ulr_jax.fitting import (
     Estimates,
     FitOptions,
@@ -37,6 +38,7 @@ from ulr_jax.solvers.problem import Solution
 from ulr_jax.tracing import AnyArray
 
 
+@follows_its_data
 def l1_grid(
     X: Any,
     y: Any,
@@ -91,6 +93,7 @@ def _grid(task: Task, fractions: Array) -> tuple[Array, Array]:
     return top * fractions.astype(top.dtype), null.status
 
 
+@follows_its_data
 def path(
     X: Any,
     y: Any,

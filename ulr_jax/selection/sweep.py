@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax.data.rows import check_fit_rows
-from ulr_jax.devices import block_cells, map_over_devices
+from ulr_jax.devices import block_cells, follows_its_data, map_over_devices
 from ulr_jax.fitting import (
     CORRECTIONS,
     FitOptions,
@@ -79,6 +79,7 @@ class _Schedule(NamedTuple):
     place: np.ndarray
 
 
+@follows_its_data
 def sweep(
     key: Array,
     X: Any,
@@ -138,6 +139,7 @@ def sweep(
     return SweepResult(**fields, w=w, l1=task.l1, l2=task.l2, methods=design.methods)
 
 
+@follows_its_data
 def sweep_features(
     key: Array,
     X: Any,

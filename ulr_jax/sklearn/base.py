@@ -15,6 +15,8 @@ from ulr_jax import Model, predict_logit, summary
 from ulr_jax.data.rows import check_rows
 from ulr_jax.data.tables import read_ids
 from ulr_jax.fitting.model import exact_intercept
+from ulr_jax.foreign import to_host
+from ulr_jax.sklearn.array_api import takes_any_array
 from ulr_jax.sklearn.features import is_uncertain, read_features
 from ulr_jax.sklearn.inputs import read_weights
 
@@ -22,7 +24,7 @@ _BLOCK_CELLS = 2**16
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
-    """Exact features are scored with NumPy from `coef_`, uncertain ones by the core."""
+    """Exact features on the host are scored with NumPy from `coef_`, others by the core."""
 
     # Error bars are asked for by default: a fit without them would be a different model.
     __metadata_request__fit: ClassVar = {"X_sd": True}
@@ -38,6 +40,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.array_api_support = True
         tags.input_tags.sparse = self.sd_columns is None
         tags.input_tags.allow_nan = self.sd_columns is not None
         return tags
@@ -47,7 +50,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, model: Model, classes: np.ndarray, kept: np.ndarray) -> None:
         """`kept` marks the columns of X that the model has. The others get the coefficient 0."""
-        self._model, self._kept = model, kept
+        self._model, self._dropped = model, tuple(np.flatnonzero(~kept).tolist())
         self.classes_, self.solver_ = classes, model.solver
         self.intercept_ = np.atleast_1d(exact_intercept(model))
         self.coef_ = np.zeros((len(self.intercept_), len(kept)))
@@ -59,17 +62,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         model = self._model
         edits: dict[str, Any] = {}
         coef = np.atleast_2d(self._dense_coef())
-        if coef[:, ~self._kept].any():
+        dropped, intercept = list(self._dropped), np.asarray(to_host(self.intercept_))
+        if coef[:, dropped].any():
             raise ValueError("coef_ must stay 0 for the columns of error bars in sd_columns")
-        coef = coef[:, self._kept].reshape(model.coef.shape).astype(model.coef.dtype)
+        coef = np.delete(coef, dropped, axis=1).reshape(model.coef.shape).astype(model.coef.dtype)
         if not np.array_equal(coef, model.coef):
             edits["coef"] = coef
-        if not np.array_equal(self.intercept_, np.atleast_1d(exact_intercept(model))):
-            edits["intercept"] = np.array(self.intercept_, float).reshape(model.intercept.shape)
+        # A device without float64 has rounded the intercept, which is no edit.
+        fitted = np.atleast_1d(exact_intercept(model))
+        if not np.array_equal(intercept, fitted.astype(np.result_type(intercept, np.float32))):
+            edits["intercept"] = intercept.astype(float).reshape(model.intercept.shape)
         return dataclasses.replace(model, **edits) if edits else model
 
     def _dense_coef(self) -> np.ndarray:
-        return self.coef_.toarray() if sparse.issparse(self.coef_) else np.asarray(self.coef_)
+        coef = self.coef_
+        return coef.toarray() if sparse.issparse(coef) else np.asarray(to_host(coef))
 
     def _precision(self) -> Any:
         return jax.enable_x64(self._model.coef.dtype == np.float64)
@@ -88,7 +95,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return features
 
     def _logits(self, features: Any) -> np.ndarray:
-        if is_uncertain(features):
+        if is_uncertain(features) or isinstance(features, jax.Array):
             with self._precision():
                 return np.asarray(predict_logit(self.model_, features), float)
         coef = self._dense_coef().T
@@ -99,20 +106,24 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 step = max(1, _BLOCK_CELLS // features.shape[1])
                 starts = range(0, len(features), step)
                 logits = np.concatenate([features[at : at + step] @ coef for at in starts])
-        logits = logits + self.intercept_
+        logits = logits + to_host(self.intercept_)
         if not np.isfinite(logits).all():
             assert_all_finite(features, input_name="X")
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
+    @takes_any_array
     def decision_function(self, X: Any, *, X_sd: Any = None) -> np.ndarray:
         """The log odds of `classes_[1]`, (m,); or each class's score, (m, K)."""
         return self._logits(self._read(X, X_sd))
 
+    @takes_any_array
     def predict(self, X: Any, *, X_sd: Any = None) -> np.ndarray:
         """The likeliest of `classes_` for each row."""
         logits = self.decision_function(X, X_sd=X_sd)
-        return self.classes_.take(logits > 0 if logits.ndim == 1 else logits.argmax(axis=1))
+        likeliest = logits > 0 if logits.ndim == 1 else logits.argmax(axis=1)
+        return to_host(self.classes_).take(likeliest)
 
+    @takes_any_array
     def predict_proba(self, X: Any, *, X_sd: Any = None) -> np.ndarray:
         """Each class's probability, (m, K). Error bars pull it towards the base rate."""
         logits = self.decision_function(X, X_sd=X_sd)
@@ -120,10 +131,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return special.expit(np.column_stack([-logits, logits]))
         return special.softmax(logits, axis=1)
 
+    @takes_any_array
     def predict_log_proba(self, X: Any, *, X_sd: Any = None) -> np.ndarray:
         """The logarithm of `predict_proba`, finite however sure the model is."""
         return log_probabilities(self.decision_function(X, X_sd=X_sd))
 
+    @takes_any_array
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None) -> float:
         """The share of rows predicted rightly."""
         check_rows(X=X, y=y, sample_weight=sample_weight)
@@ -131,6 +144,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         weights = read_weights(sample_weight, len(y))
         return float(accuracy_score(y, self.predict(X, X_sd=X_sd), sample_weight=weights))
 
+    @takes_any_array
     def summary(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None, **options: Any
     ) -> Any:
@@ -139,18 +153,19 @@ class Classifier(ClassifierMixin, BaseEstimator):
             X, X_sd, y=y, sample_weight=sample_weight, groups=options.get("groups")
         )
         y = read_ids(y, "y")
-        unknown = ~np.isin(y, self.classes_)
+        classes = to_host(self.classes_)
+        unknown = ~np.isin(y, classes)
         if unknown.any():
             raise ValueError(f"y holds {y[unknown][0]!r}, which is not in classes_")
-        model = dataclasses.replace(self.model_, classes=np.arange(len(self.classes_)))
+        model = dataclasses.replace(self.model_, classes=np.arange(len(classes)))
         with self._precision():
-            codes = np.searchsorted(self.classes_, y)
+            codes = np.searchsorted(classes, y)
             return summary(model, features, codes, weights=sample_weight, **options)
 
     def sparsify(self) -> Self:
         """Stores `coef_` as a sparse array."""
         check_is_fitted(self)
-        self.coef_ = sparse.csr_array(self.coef_)
+        self.coef_ = sparse.csr_array(to_host(self.coef_))
         return self
 
     def densify(self) -> Self:

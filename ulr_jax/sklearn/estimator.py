@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ulr_jax.sklearn.array_api import takes_any_array
 from ulr_jax.sklearn.base import Classifier
 from ulr_jax.sklearn.settings import MAX_ITER, alpha_for, l1_ratio_for
 from ulr_jax.sklearn.training import Penalty, Training
@@ -91,6 +92,7 @@ class LogisticRegression(Classifier):
         self.method = method
         self.precision = precision
 
+    @takes_any_array
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None) -> Self:
         """Fits the model.
 

@@ -8,12 +8,14 @@ from sklearn.model_selection import check_cv
 
 from ulr_jax import ConvergenceWarning, Model
 from ulr_jax.data.tables import read_ids
+from ulr_jax.sklearn.array_api import takes_any_array
 from ulr_jax.sklearn.base import Classifier, log_probabilities
 from ulr_jax.sklearn.estimator import LogisticRegression
 from ulr_jax.sklearn.features import is_uncertain
 from ulr_jax.sklearn.scoring import scorer_with_errors
 from ulr_jax.sklearn.settings import MAX_ITER, Grid, given, read_grid, reciprocal
 from ulr_jax.sklearn.training import Penalty, Training
+from ulr_jax.status import warn_of_convergence
 
 
 class _Trial(NamedTuple):
@@ -104,6 +106,7 @@ class LogisticRegressionCV(Classifier):
         self.method = method
         self.precision = precision
 
+    @takes_any_array
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None, groups: Any = None
     ) -> Self:
@@ -169,7 +172,7 @@ class LogisticRegressionCV(Classifier):
         if failed:
             count = f"In {len(failed)} of the {len(folds) * len(penalties)} fits to folds:"
             causes = " ".join(dict.fromkeys(map(str, failed)))
-            warnings.warn(f"{count} {causes}", ConvergenceWarning, stacklevel=3)
+            warn_of_convergence(f"{count} {causes}")
         return trials
 
     def _try_fold(
@@ -186,7 +189,7 @@ class LogisticRegressionCV(Classifier):
                 "The training rows hold one class, so the fold is left out: use StratifiedKFold."
             )
             for _ in penalties:
-                warnings.warn(cause, ConvergenceWarning, stacklevel=1)
+                warn_of_convergence(cause)
             size = len(training.classes) if len(training.classes) > 2 else 1
             return [_Trial(np.nan, np.full((size, len(kept) + 1), np.nan), 0, None)] * len(
                 penalties
@@ -255,6 +258,7 @@ class LogisticRegressionCV(Classifier):
         self.coefs_paths_ = dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True))
         self.n_iter_ = steps[None]
 
+    @takes_any_array
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None) -> float:
         """The score that `scoring` names."""
         scorer = scorer_with_errors(self.scoring if given(self.scoring) else "accuracy")

@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
@@ -71,6 +72,7 @@ def read_features(estimator: Any, X: Any, X_sd: Any, *, reset: bool, **others: A
     noisy, errors = _pairs(sd_columns, names, width)
     check_untouched(steps, "sd_columns", np.append(noisy, errors), width, by_position=False)
     kept[errors] = False
+    values = np.asarray(values)
     sd = np.zeros_like(values)
     sd[:, noisy] = values[:, errors]
     names = names and tuple(name for name, keep in zip(names, kept, strict=True) if keep)
@@ -95,7 +97,9 @@ def _with_errors(values: np.ndarray, X_sd: Any, names: Names, steps: list[Any]) 
 
 def _read_table(estimator: Any, X: Any, reset: bool) -> Any:
     """Non-finite cells pass: the fit or the prediction finds them without another pass over X."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.char in "fd":
+    X = as_array(X, "X") if isinstance(X, jax.Array) else X
+    ready = isinstance(X, jax.Array) or (type(X) is np.ndarray and X.dtype.char in "fd")
+    if ready and X.ndim == 2 and X.size:
         if reset:
             _record(estimator, X.shape[1], None)
         width = getattr(estimator, "n_features_in_", X.shape[1])
