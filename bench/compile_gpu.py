@@ -112,7 +112,7 @@ JOBS = {
         "One fit, 10,000,000 × 100",
         lambda x, y: ulr.fit(x, y, l2=1e-3).coef,
         table(10_000_000, 100),
-        must_fit=False,  # The features and their centred copy take 8 GB.
+        must_fit=False,  # The features and their centred copy alone take 8 GB.
     ),
     "sparse": Job(
         "One sparse ridge fit, 48M non-zeros",

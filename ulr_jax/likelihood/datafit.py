@@ -132,7 +132,8 @@ class Datafit(Objective):
 
     def probe(self, params: Array, direction: Array) -> Probe:
         (margin, least), (_, most) = jax.vmap(self.margins)(jnp.stack([params, direction]))
-        length = jnp.sqrt(1 + self.features.squared_lengths())
+        ones = jnp.ones(self.features.shape[1], params.dtype)
+        length = jnp.sqrt(1 + self.features.squared().dot(ones))
         motion = jnp.maximum(-least, most) / jnp.maximum(1, jnp.abs(margin) / 10)
         rows = jnp.stack([-margin, -least / length, most / length, motion])
         return Probe(*jnp.where(self.weights[None, :] > 0, rows, -jnp.inf).max(axis=1))

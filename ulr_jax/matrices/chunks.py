@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import AnyArray, map_in_blocks, pytree, static, working_dtype
+from ulr_jax.tracing import AnyArray, map_in_blocks, pytree, static
 
 
 @pytree
@@ -116,9 +116,6 @@ class ChunkedMatrix:
 
     def squared(self) -> "ChunkedMatrix":
         return ChunkedMatrix(self.by_rows.squared(), self.by_columns.squared())
-
-    def squared_lengths(self) -> Array:
-        return self.squared().dot(jnp.ones(self.shape[1], working_dtype()))
 
     def shifted(self, centre: Array, scale: Array) -> "ChunkedMatrix":
         """With each stored entry x as (x − centre) · scale. A matrix of ones stays as it is."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree, repeat_along, unfused
+from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree, repeat_along
 
 LEAST_GRAM_ROWS = 1024
 _FEW_COLUMNS = 16
@@ -48,12 +48,6 @@ class DenseMatrix:
 
     def squared(self) -> "DenseMatrix":
         return DenseMatrix(jnp.square(self.values))
-
-    def squared_lengths(self) -> Array:
-        if not on_cpu():
-            # A GPU would store any squares that it sees are those of `squared`: X over again.
-            return jnp.square(unfused(self.values)).sum(axis=1)
-        return self.squared().dot(jnp.ones(self.shape[1], self.values.dtype))
 
     def gram(self, weights: Array) -> Array:
         if self.transposed is not None and self.shape[1] < _FEW_COLUMNS:

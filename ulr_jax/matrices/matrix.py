@@ -23,10 +23,6 @@ class Matrix(Protocol):
         """The matrix of squared entries."""
         ...
 
-    def squared_lengths(self) -> Array:
-        """Each row's sum of squares."""
-        ...
-
     def gram(self, weights: Array) -> Array:
         """Aᵀ diag(weights) A for A = [X, 1], of shape (d + 1, d + 1)."""
         ...

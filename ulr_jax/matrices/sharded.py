@@ -28,18 +28,17 @@ class RowSharded:
     shape: tuple[int, int] = static()
     mesh: Mesh = static()
 
-    def _each(self, method: str, *vectors: Array, summed: bool) -> Array:
-        """Calls a method of every part. Results over the columns are `summed`."""
+    def _each(self, product: str, vector: Array, summed: bool) -> Array:
+        """One of the parts' products, by name. Results over the columns are `summed`."""
 
-        def local(part: Any, *vectors: Array) -> Array:
+        def local(part: Any, vector: Array) -> Array:
             if isinstance(part, ChunkedMatrix):
                 part = jax.tree.map(lambda leaf: leaf[0], part)
-            result = getattr(part, method)(*vectors)
+            result = getattr(part, product)(vector)
             return lax.psum(result, AXIS) if summed else result
 
         takes, gives = (SPLIT, WHOLE) if summed else (WHOLE, SPLIT)
-        specs = (SPLIT, *[takes] * len(vectors))
-        return on_each_device(local, self.mesh, specs, gives)(self.parts, *vectors)
+        return on_each_device(local, self.mesh, (SPLIT, takes), gives)(self.parts, vector)
 
     def dot(self, vector: Array) -> Array:
         return self._each("dot", vector, summed=False)
@@ -49,9 +48,6 @@ class RowSharded:
 
     def gram(self, weights: Array) -> Array:
         return self._each("gram", weights, summed=True)
-
-    def squared_lengths(self) -> Array:
-        return self._each("squared_lengths", summed=False)
 
     def squared(self) -> "RowSharded":
         return replace(self, parts=self.parts.squared())

@@ -258,7 +258,6 @@ class LogisticRegressionCV(Classifier):
         self.coefs_paths_ = dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True))
         self.n_iter_ = steps[None]
 
-    @takes_any_array
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, X_sd: Any = None) -> float:
         """The score that `scoring` names."""
         scorer = scorer_with_errors(self.scoring if given(self.scoring) else "accuracy")
