@@ -40,6 +40,16 @@ def simulate(rows, columns, per_row, seed=0):
     return X, (2 * (logits - logits.mean()) + rng.logistic(size=rows) > 0).astype(int)
 
 
+def heavy_tailed():
+    """Most rows have three entries and a few have thousands, of lognormal size."""
+    rng = np.random.default_rng(1)
+    lengths = np.minimum(rng.zipf(1.8, 100_000), 5000) + 2
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    columns = (200_000 * rng.random(len(rows)) ** 4).astype(np.int32)
+    X = sp.csr_matrix((rng.lognormal(size=len(rows)), (rows, columns)), (100_000, 200_000))
+    return X, (X @ rng.normal(size=200_000) + rng.logistic(size=100_000) > 0).astype(int)
+
+
 def liblinear(solver, X, targets, strengths, tol):
     """A fit for each 0/1 target and strength, all on one converted matrix."""
     from liblinear.liblinearutil import problem, train
@@ -143,7 +153,11 @@ def many():
 
 def lasso():
     X, labels = news20()
-    sets = {"internet_ads": internet_ads(), "news20": (X, (labels < 10).astype(int))}
+    sets = {
+        "internet_ads": internet_ads(),
+        "news20": (X, (labels < 10).astype(int)),
+        "heavy-tailed rows": heavy_tailed(),
+    }
     for name, (X, y) in sets.items():
         l1 = float(ulr.l1_grid(X, y, count=1)[0]) / 100
 

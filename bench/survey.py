@@ -30,15 +30,7 @@ def shapes():
     yield "rare events, 300,000 × 25", X, y * (rng.random(len(y)) < 1e-3)
     X, y = dense.simulate(20_000, 40, 0.9, np.float64)
     yield "badly scaled, 20,000 × 40", (X + 50) * 10 ** rng.uniform(-4, 4, 40), y
-    lengths = np.minimum(rng.zipf(1.8, 100_000), 5000) + 2
-    rows = np.repeat(np.arange(len(lengths)), lengths)
-    columns = (200_000 * rng.random(len(rows)) ** 4).astype(np.int32)
-    X = sp.csr_matrix((rng.lognormal(size=len(rows)), (rows, columns)), (100_000, 200_000))
-    yield (
-        "heavy-tailed sparse, 100,000 × 200,000",
-        X,
-        X @ rng.normal(size=200_000) + rng.logistic(size=100_000) > 0,
-    )
+    yield "heavy-tailed sparse, 100,000 × 200,000", *sparse.heavy_tailed()
 
 
 def both(function):

@@ -5,7 +5,6 @@ only after a failure.
 """
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from ulr_jax.fitting.spec import Spec
 from ulr_jax.fitting.task import Prepared, Task, row_counts
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.programs import eager
-from ulr_jax.status import ADVICE, ConvergenceWarning, Status
+from ulr_jax.status import ADVICE, Status, warn_of_convergence
 from ulr_jax.terms import Formula
 from ulr_jax.tracing import AnyArray, is_concrete, working_dtype
 
@@ -58,7 +57,7 @@ def report(
     if counts[Status.NOT_IDENTIFIED] and has_errors(task) and eager(task):
         findings += _explain_unidentified(task, prepared.feature_names, population)
     if findings:
-        warnings.warn(" ".join(findings), ConvergenceWarning, stacklevel=3)
+        warn_of_convergence(" ".join(findings))
 
 
 def _why_no_optimum(task: Task, fold_ids: AnyArray | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.fitting import correction, expansion
+from ulr_jax.fitting import correction, expansion, projection
 from ulr_jax.fitting.features import Corrected, make_datafit
 from ulr_jax.fitting.sizes import fits_per_block
 from ulr_jax.fitting.solver_choice import run_solver, stepper_for
@@ -70,7 +70,17 @@ def solve(
     features = task.features
     if not isinstance(features, Corrected):
         return _optimum(task, training, l1, l2, start, flags)
-    if features.source is None:
+    if task.spec.projects:
+
+        def optimum(task: Task, training: TrainingSet, l1: AnyArray, l2: AnyArray) -> Solution:
+            return _optimum(task, training, l1, l2, None, {})
+
+        def project(own: Task, training: TrainingSet, _: None) -> Solution:
+            own = own.with_spec(outcome="binary") if own.spec.likelihood.separate else own
+            return projection.solve(own, training, l1, l2, optimum)
+
+        solution = for_each_target(task, training, project, None)
+    elif features.source is None:
         solution = _optimum(task, training, l1, l2, start, flags)
     else:
 

@@ -41,6 +41,16 @@ class Spec:
     def likelihood(self) -> Likelihood:
         return LIKELIHOODS[self.outcome]
 
+    @property
+    def projects(self) -> bool:
+        """Whether terms jump with an uncertain feature, and so are fitted by `projection`."""
+        return self.method == "latent" and bool(self.terms and self.terms.with_trends())
+
+    @property
+    def composite(self) -> bool:
+        """Whether the estimate is made of several fits, and so maximises no likelihood."""
+        return self.method == "simex" or self.projects
+
     def feature_scaling(self, of_terms: Scaling) -> Scaling:
         """That of uncertain features, in a fit whose terms have this one."""
         return of_terms if self.terms is None or self.terms.scaling is None else self.terms.scaling

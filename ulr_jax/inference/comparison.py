@@ -71,8 +71,11 @@ def _check_comparable(full: Summary, reduced: Summary) -> None:
             raise ValueError("Rubin's rules give no likelihood: use the full table's tests")
         if spec.firth:
             raise ValueError("Firth's penalty differs between models: use the full table's tests")
-        if spec.method == "simex" or spec.balanced or spec.class_weight is not None:
-            raise ValueError("SIMEX and class weights give no likelihood: use the table's tests")
+        if spec.composite or spec.balanced or spec.class_weight is not None:
+            raise ValueError(
+                "SIMEX, cuts of uncertain features and class weights give no likelihood: use the"
+                " table's tests"
+            )
         if is_concrete(table.penalised) and np.any(table.penalised):
             raise ValueError("penalised fits have no likelihood-ratio test: fit without l1 and l2")
     alike = [

@@ -107,15 +107,15 @@ def _errors(
     reference: int | None,
 ) -> Errors:
     """`reweighted` gives the training set of other counts, if the errors are to be robust."""
-    params, simex, push = fitted.params, task.spec.method == "simex", None
+    params, composite, push = fitted.params, task.spec.composite, None
     if reweighted is not None:
         _, push, objective = jax.linearize(
             lambda counts: equations_of(task, reweighted(counts), params),
             units.counts,
             has_aux=True,
         )
-    if simex and isinstance(member.datafit, Latent):
-        # SIMEX minimises nothing. A convex loss on the same columns serves to find flat ones.
+    if composite and isinstance(member.datafit, Latent):
+        # It has no loss of its own. A convex one on the same columns serves to find flat ones.
         member = member._replace(datafit=member.datafit.calibration())
     problem, _, valid = penalised_problem(task.with_spec(firth=False), member, task.l1, task.l2)
     active, contrast = varying(problem, params), _contrast(problem, params, reference)
@@ -131,11 +131,11 @@ def _errors(
     whitened = matmul(optimality(task, member, params), root)
     model_based = whitening.information / member.total
     units_of_root = root
-    if simex:
+    if composite:
         root = jnp.diag(whitening.scale)
         units_of_root = jnp.diag(jnp.where(whitening.scale > 0, 1 / whitening.scale, 0))
     variance = variance_of(push, model_based, fitted.indirect, units_of_root, units, block)
-    if simex:
+    if composite:
         close = True if fitted.objective is None else abs(objective / fitted.objective - 1) < 1e-4
     else:
         # Within a tenth of a standard error, or of what float32 and its tolerance can resolve.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ulr_jax.data.rows import check_rows
+from ulr_jax.devices import follows_its_data
 from ulr_jax.fitting import (
     CORRECTIONS,
     Model,
@@ -36,6 +37,7 @@ from ulr_jax.tracing import is_concrete
 MAX_PARAMETERS = 4_096
 
 
+@follows_its_data
 def summary(
     model: Model,
     X: Any,
@@ -201,6 +203,7 @@ def _needs_sandwich(model: Model, design: Design, robust: bool | None) -> bool:
             model.spec.balanced or model.class_weight is not None
         ),
         "SIMEX has no likelihood, and needs": model.method == "simex",
+        "cuts of uncertain features need": model.spec.projects,
     }
     cause = next((cause for cause, holds in causes.items() if holds), None)
     if cause and robust is not None and not robust:

@@ -82,7 +82,7 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
         rows, covariance, root = in_own_units(rows, measured, task.scaling.scale)
 
     xp, surface, spec = module_for(measured), measured.surface, model.spec
-    has_likelihood = not (spec.method == "simex" or spec.balanced or spec.class_weight is not None)
+    has_likelihood = not (spec.composite or spec.balanced or spec.class_weight is not None)
     fitted = (measured.status != Status.INVALID_INPUT) & has_likelihood
     targets = xp.asarray(task.targets)
     observations = xp.broadcast_to(design.observations(row_counts(task)), targets.shape)
@@ -152,12 +152,17 @@ def _rows_and_tests(
         pooled = with_student_tails(rows, tests, members, measured.freedom, request.level)
         return *pooled, np.zeros(rows.coef.shape, bool)
     bent, resolved = shape_of_likelihood(measured, rows)
-    simex, penalised = spec.method == "simex", measured.penalised
-    if request.intervals == "profile" and (simex or (is_concrete(penalised) and penalised.any())):
-        raise ValueError("SIMEX and penalised fits have no profile likelihood: use bootstrap")
-    bent = bent & (not simex)
+    composite, penalised = spec.composite, measured.penalised
+    if request.intervals == "profile" and (
+        composite or (is_concrete(penalised) and penalised.any())
+    ):
+        raise ValueError(
+            "SIMEX, cuts of uncertain features and penalised fits have no profile likelihood:"
+            " use bootstrap"
+        )
+    bent = bent & (not composite)
     small = measured.covariance.shape[-1] <= _MOST_PROFILED
-    if request.intervals == "wald" or simex or not (small or request.intervals == "profile"):
+    if request.intervals == "wald" or composite or not (small or request.intervals == "profile"):
         return rows, tests, bent
     wanted = resolved if spec.firth or request.intervals == "profile" else bent
     if is_concrete(wanted) and not wanted.any():

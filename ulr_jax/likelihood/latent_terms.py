@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import log_sigmoid, log_softmax, logsumexp
 
+from ulr_jax.likelihood.datafit import Datafit
 from ulr_jax.likelihood.latent import Latent
 from ulr_jax.likelihood.latent_softmax import softmax_information
 from ulr_jax.likelihood.logistic_normal import latent_logit
@@ -109,3 +110,39 @@ class LatentTermsSoftmax(LatentTerms):
 
     def null_params(self, shares: Array) -> Array:
         return self.calibration().null_params(shares)
+
+
+@pytree
+class Projection(Datafit):
+    """The loss that the true features would give, were their labels to follow a `larger` model.
+
+    `features` are the means of the terms to fit, which are the first of that model's. `fitted` are
+    its parameters.
+    """
+
+    larger: LatentTerms
+    fitted: Array
+
+    def row_losses(self, params: Array) -> Array:
+        larger, integral = self.larger, self.larger.posterior.integral
+        padded = jnp.zeros_like(self.fitted).at[..., : params.shape[-1] - 1].set(params[..., :-1])
+        known, slopes = larger._split(padded.at[..., -1].set(params[..., -1]))
+        given, given_slopes = larger._split(self.fitted)
+
+        def block(rows: Rows, known: tuple[Array, Array]) -> tuple[Array, None]:
+            def component(points: Points) -> Array:
+                chances = jnp.exp(larger._at_points(points, known[1], given_slopes))
+                losses = -sum_along(chances * larger._at_points(points, known[0], slopes))
+                return sum_along(losses * jnp.exp(points.log_weights))
+
+            each = integral.over_components(component, rows)
+            shares = 1 if rows.log_shares is None else jnp.exp(rows.log_shares)
+            return sum_along(each * shares), None
+
+        return integral.over_blocks(block, (known, given), 4 * slopes.size + 8)[0]
+
+    def null_params(self, shares: Array) -> Array:
+        return self.larger.null_params(shares)[..., -self.features.shape[1] - 1 :]
+
+    def probe(self, params: Array, direction: Array) -> None:  # type: ignore[override]
+        """No label is certain, so the optimum is finite."""

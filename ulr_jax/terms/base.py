@@ -98,6 +98,10 @@ class Terms:
         """The features in which a term may jump."""
         return ()
 
+    def with_trends(self) -> "Terms | None":
+        """If a term jumps with an uncertain feature, these terms and then smooth ones in it."""
+        return None
+
     def logged(self) -> Collection[int]:
         """The features whose logarithm is taken."""
         return ()

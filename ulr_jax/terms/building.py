@@ -4,7 +4,7 @@ import ast
 import difflib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,7 @@ def build(text: str, X: Any, width: int, plain: Callable[[Any], AnyArray]) -> tu
         names=tuple(columns),
         nodes=tuple(columns.values()),
         grouped=tuple(grouped),
+        trends=tuple(dict.fromkeys(_trends(parsed, read))),
         knots=tuple((factor.name, factor.knots) for factor in read.values() if factor.knots),
         categories=tuple((at, *levels) for at, levels in factors.categories.items()),
         texts=tuple(texts.items()),
@@ -94,6 +95,17 @@ def _expand(parsed: Parsed, read: dict[str, Factor]) -> tuple[dict[str, Node], l
         name, own = ":".join(read[key].name for key in keys), tuple(range(first, len(columns)))
         groups += [Group(name, own, read[keys[0]].reference if alone else None)] if own else []
     return columns, groups
+
+
+def _trends(parsed: Parsed, read: dict[str, Factor]) -> Iterator[tuple[Node, Node]]:
+    """For each jump, a line through it and a bend at it, times the rest of its term."""
+    for term in parsed.terms:
+        factors = [read[ast.dump(tree)] for tree in term]
+        for factor in factors:
+            others = [each.columns.values() for each in factors if each is not factor]
+            for gap, *rest in itertools.product(factor.gaps, *others):
+                for trend in (gap, ("abs", gap)):
+                    yield gap, combined("multiply", [trend, *rest])
 
 
 def _subsets(items: Sequence[str]) -> Iterable[frozenset[str]]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ulr_jax.matrices.scaling import Scaling, scale_for
 from ulr_jax.terms.base import Terms
 from ulr_jax.terms.integration import Integral, Points, Rows
 from ulr_jax.tracing import AnyArray, matmul, pytree, repeat_along, sum_along
@@ -62,6 +63,18 @@ class Design:
             covariance.at[np.ix_(varying, varying)].set(pooled / len(mass)),
             integral,
         )
+
+
+def with_trends(design: Design) -> Design:
+    """The design of `Terms.with_trends`."""
+    integral, terms = design.integral, design.integral.terms.with_trends()
+    assert terms is not None
+    at_means = terms.evaluate(integral.unscaled(list(integral.rows.mean)))
+    sizes = jnp.nanmean(jnp.abs(jnp.stack(at_means[len(integral.terms.names) :])), axis=1)
+    scale = scale_for(jnp, lax.stop_gradient(sizes))
+    added = Scaling(jnp.zeros_like(scale), jnp.zeros_like(scale), scale)
+    scaling = jax.tree.map(jnp.append, integral.scaling, added)
+    return Design.of(dataclasses.replace(integral, terms=terms, scaling=scaling))
 
 
 def _sums(integral: Integral, points: Points) -> tuple[Array, ...]:

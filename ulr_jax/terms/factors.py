@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ulr_jax.data.formulas import spelled
-from ulr_jax.terms.expressions import FUNCTIONS, Evaluator, Node, combined, features_in, number
+from ulr_jax.terms.expressions import (
+    FUNCTIONS,
+    Evaluator,
+    Node,
+    combined,
+    features_in,
+    number,
+    walk,
+)
 
 MAX_LEVELS, MAX_KNOTS = 1000, 30
 _OPERATORS = {
@@ -35,6 +43,7 @@ class Factor(NamedTuple):
         complete: Whether they sum to one, so that the first is left out beside a constant.
         reference: The level that the first stands for.
         knots: Those that are learned.
+        gap: For bins, how far the operand is past the middle cut.
     """
 
     name: str
@@ -42,6 +51,13 @@ class Factor(NamedTuple):
     complete: bool = False
     reference: str | None = None
     knots: tuple[Node, ...] = ()
+    gap: Node | None = None
+
+    @property
+    def gaps(self) -> list[Node]:
+        """For each way in which the factor jumps, how far a row is from the jump."""
+        steps = (node for node in walk(list(self.columns.values())) if node[0] == "above")
+        return [self.gap] if self.gap else [("subtract", *node[1:]) for node in steps]
 
 
 def _not(node: Node) -> Node:
@@ -318,7 +334,8 @@ def _bins(
     bins = [("subtract", *pair) for pair in pairwise([_ONE, *past, number(0)])]
     labels = labels or [str(at + 1) for at in range(len(bins))]
     columns = {f"{name}={label}": node for label, node in zip(labels, bins, strict=True)}
-    return Factor(name, columns, True, labels[0], tuple(cuts) if learned else ())
+    gap = ("subtract", x, cuts[len(cuts) // 2])
+    return Factor(name, columns, True, labels[0], tuple(cuts) if learned else (), gap)
 
 
 _SHAPES = {

@@ -33,6 +33,7 @@ class Formula(Terms):
         text: As the user wrote it.
         nodes: The expression of each term.
         grouped: Each term of the formula, with its columns.
+        trends: For each jump, how far a row is from it, and a smooth term that it may stand for.
         knots: For each spline and each cut that has learned knots, its name and their nodes.
         categories: (feature, labels, values) for each feature that codes a category.
         texts: (name, labels) for each column of text, whose codes are positions among them.
@@ -44,6 +45,7 @@ class Formula(Terms):
     text: str = static()
     nodes: tuple[Node, ...] = static()
     grouped: tuple[Group, ...] = static()
+    trends: tuple[tuple[Node, Node], ...] = static()
     knots: tuple[tuple[str, tuple[Node, ...]], ...] = static()
     categories: tuple[tuple[int, tuple[str, ...], tuple[float, ...]], ...] = static()
     texts: tuple[tuple[str, tuple[str, ...]], ...] = static()
@@ -107,6 +109,12 @@ class Formula(Terms):
 
     def stepped(self) -> Collection[int]:
         return features_in(*(node for node in walk(self.nodes) if node[0] in STEPS))
+
+    def with_trends(self) -> "Formula | None":
+        uncertain = {*self.normal, *self.drawn}
+        added = tuple(node for gap, node in self.trends if features_in(gap) & uncertain)
+        names = (*self.names, *["trend"] * len(added))
+        return dataclasses.replace(self, nodes=self.nodes + added, names=names) if added else None
 
     def compared(self) -> Collection[int]:
         """The features that are tested for equality."""
