@@ -54,7 +54,9 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
             raise ValueError(f"{name} must be a static True or False, got {options[name]!r}")
     terms, X, intercept = read_terms(options["terms"], options["points"], X)
     per_row = (options["weights"], options["offset"])
-    names, factor = read_labels(X, y, *per_row, options["penalty_factor"], terms and terms.names)
+    names, factor = read_labels(
+        X, y, *per_row, options["penalty_factor"], terms.names if terms else None
+    )
     X = read_features(X)
     rows, columns = X.shape if terms is None else (X.shape[0], len(terms.names))
     method = resolve_method(X, options["method"])

@@ -199,7 +199,7 @@ def explain_terms(
     defined = 1.0
     if isinstance(features, correction.Readings) and population is not None:
         design = true_terms(dataclasses.replace(spec, terms=terms), scaling, features, population)
-        bad, defined = ~np.isfinite(design.mean), float(np.mean(design.defined))
+        bad, defined = ~np.isfinite(np.asarray(design.mean)), float(np.mean(design.defined))
     else:
         bad = ~np.isfinite(getattr(features, "values", np.zeros((1, 1))))
     remedy = (

@@ -138,17 +138,19 @@ def true_terms(
     terms = spec.terms
     assert terms is not None
 
-    def posed(plan: Plan) -> tuple[Posterior, tuple[Support, ...]]:
+    def posed(terms: Terms, plan: Plan) -> tuple[Posterior, tuple[Support, ...]]:
         posterior = correction.true_features(readings, population, targets, counts, plan.curved)
         return posterior, tuple(_support(terms, readings, population, at) for at in plan.curved)
 
     plan = Plan.of(terms, not spec.likelihood.joint, readings.sharded)
-    inputs = posed(plan)
+    inputs = posed(terms, plan)
     if terms.unlearned:
         # Knots need the spread of their features, even of one that the terms are linear in.
         curved = tuple(at for at in terms.normal if at in plan.curved or at in terms.unlearned)
         own = plan._replace(curved=curved, linear=tuple(set(plan.linear) - set(curved)))
-        terms = _learn(terms, scaling, *(inputs if own == plan else posed(own)), counts, plan=own)
+        terms = _learn(
+            terms, scaling, *(inputs if own == plan else posed(terms, own)), counts, plan=own
+        )
     return _design(terms, scaling, *inputs, plan=plan)
 
 
@@ -160,8 +162,8 @@ def share_defined(design: Design, counts: AnyArray) -> AnyArray:
 
 def _support(terms: Terms, readings: Readings, population: Population, at: int) -> Support:
     assert terms.scaling is not None
-    xp, scale = namespace(readings, population), population.basis.scale
-    scale = None if surely_none(scale.bent[at]) else jax.tree.map(lambda field: field[at], scale)
+    xp, scales = namespace(readings, population), population.basis.scale
+    scale = None if surely_none(scales.bent[at]) else jax.tree.map(lambda field: field[at], scales)
 
     def even(values: AnyArray) -> AnyArray:
         return values if scale is None else scale.forward(values)[0]

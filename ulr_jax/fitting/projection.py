@@ -53,4 +53,4 @@ def solve(
     loss = Projection(rows.features, rows.targets, rows.weights, rows.offset, larger, first.params)
     second = optimum(task.with_spec(label_accuracy=None), training._replace(datafit=loss), l1, l2)
     status = jnp.where(first.status == int(Status.CONVERGED), second.status, first.status)
-    return second._replace(status=status, steps=first.steps + second.steps)
+    return second._replace(status=status, steps=first.steps + second.steps, value=first.value)

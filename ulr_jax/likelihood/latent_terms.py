@@ -44,7 +44,7 @@ class LatentTerms(Latent):
                 repeat_along(row, count, 1) * repeat_along(own, len(linear))
                 for row, own in zip(root, gradient, strict=True)
             )
-            logits = latent_logit(logits, sum_along(loadings**2))
+            logits = latent_logit(logits, sum_along(jnp.square(loadings)))
         return log_sigmoid(jnp.stack([logits, -logits]))
 
     def _log_probabilities(self, rows: Rows, known: Array, slopes: Array) -> Array:

@@ -189,7 +189,7 @@ def logarithmic(scale: Scale, evidence: Evidence, shares: AnyArray, wanted: np.n
     total = weights.sum(axis=1)
     logs = weights * xp.log(xp.where(weights > 0, readings, 1))
     pivot = xp.exp(logs.sum(axis=1) / xp.where(total > 0, total, 1))
-    own = Scale(scale.origin, 1e-6 * pivot, xp.full_like(pivot, _LEAST_POWER), pivot, 0 * pivot)
+    own = (scale.origin, 1e-6 * pivot, _LEAST_POWER, pivot, 0)
     chosen = wanted & ~barred & (total > 0)
     return Scale(*(xp.where(chosen, new, old) for new, old in zip(own, scale, strict=True)))
 

@@ -50,6 +50,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, model: Model, classes: np.ndarray, kept: np.ndarray) -> None:
         """`kept` marks the columns of X that the model has. The others get the coefficient 0."""
+        kept = kept if model.terms is None else np.ones(model.coef.shape[-1], bool)
         self._model, self._dropped = model, tuple(np.flatnonzero(~kept).tolist())
         self.classes_, self.solver_ = classes, model.solver
         self.intercept_ = np.atleast_1d(exact_intercept(model))
@@ -95,7 +96,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return features
 
     def _logits(self, features: Any) -> np.ndarray:
-        if is_uncertain(features) or isinstance(features, jax.Array):
+        has_terms = hasattr(self, "_model") and self._model.terms is not None
+        if is_uncertain(features) or isinstance(features, jax.Array) or has_terms:
             with self._precision():
                 return np.asarray(predict_logit(self.model_, features), float)
         coef = self._dense_coef().T

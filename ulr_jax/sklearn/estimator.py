@@ -30,6 +30,8 @@ class LogisticRegression(Classifier):
             `coef_` stays in the units of X.
         sd_columns: Error bars that travel inside X: a suffix such as "_sd", or a dict from each
             noisy column to the column of its sd, by name or position. They get the coefficient 0.
+        terms: A formula or a function, as in `ulr_jax.fit`. `coef_` then has a column for each of
+            `model_.term_names`.
         method: How to use error bars, as in `ulr_jax.fit`.
         precision: "float32", "float64", or "auto": JAX's own, but float64 for small exact data on
             a CPU and for a `tol` under 1e-4.
@@ -69,6 +71,7 @@ class LogisticRegression(Classifier):
         n_jobs: int | None = None,
         standardize: bool = False,
         sd_columns: Any = None,
+        terms: Any = None,
         method: str | None = None,
         precision: str = "auto",
     ) -> None:
@@ -89,6 +92,7 @@ class LogisticRegression(Classifier):
         self.n_jobs = n_jobs
         self.standardize = standardize
         self.sd_columns = sd_columns
+        self.terms = terms
         self.method = method
         self.precision = precision
 

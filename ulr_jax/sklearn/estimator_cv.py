@@ -80,6 +80,7 @@ class LogisticRegressionCV(Classifier):
         use_legacy_attributes: bool | None = None,
         standardize: bool = False,
         sd_columns: Any = None,
+        terms: Any = None,
         method: str | None = None,
         precision: str = "auto",
     ) -> None:
@@ -103,6 +104,7 @@ class LogisticRegressionCV(Classifier):
         self.use_legacy_attributes = use_legacy_attributes
         self.standardize = standardize
         self.sd_columns = sd_columns
+        self.terms = terms
         self.method = method
         self.precision = precision
 
@@ -114,9 +116,11 @@ class LogisticRegressionCV(Classifier):
         grid = read_grid(self.alphas, self.Cs, self.l1_ratios, self.penalty)
         penalties = [Penalty(alpha, ratio) for alpha in grid.alphas for ratio in grid.l1_ratios]
         training = Training(self, X, y, sample_weight, X_sd, groups)
-        if not self.refit and is_uncertain(training.features.values):
-            raise ValueError("refit=False cannot average models fitted with error bars")
+        if not self.refit and (is_uncertain(training.features.values) or self.terms is not None):
+            raise ValueError("refit=False cannot average models fitted with error bars or terms")
         trials = self._try_all(training, penalties, groups, grid.like_1_10)
+        blank = np.nan * next(fold[0].path for fold in trials if fold[0].model is not None)
+        trials = [[t if t.path.size else t._replace(path=blank) for t in fold] for fold in trials]
         scores, paths, steps = (
             np.array([[getattr(trial, name) for trial in fold] for fold in trials])
             for name in ("score", "path", "steps")
@@ -190,10 +194,7 @@ class LogisticRegressionCV(Classifier):
             )
             for _ in penalties:
                 warn_of_convergence(cause)
-            size = len(training.classes) if len(training.classes) > 2 else 1
-            return [_Trial(np.nan, np.full((size, len(kept) + 1), np.nan), 0, None)] * len(
-                penalties
-            )
+            return [_Trial(np.nan, np.empty(0), 0, None)] * len(penalties)
         features, codes = values[test], training.codes[test]
         weights = None if score_weights is None else score_weights[test]
         # As in scikit-learn, a named score such as "f1" takes the last class as the positive one.

@@ -58,6 +58,7 @@ class Training:
         with jax.enable_x64(self._x64):
             self._X = _for_fit(self.features)
             self._options: dict[str, Any] = {
+                "terms": estimator.terms,
                 "standardize": estimator.standardize,
                 "num_classes": len(self.classes) if len(self.classes) > 2 else None,
                 "class_weight": self.class_weight,

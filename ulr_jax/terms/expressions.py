@@ -99,8 +99,8 @@ class Evaluator:
         return self.known[node]
 
     def _apply(self, operation: str, arguments: list[Any]) -> Any:
-        xp = self.xp
-        match operation, *arguments:
+        xp, call = self.xp, list[Any]([operation, *arguments])
+        match call:
             case "number", value:
                 return value
             case "column", at:

@@ -96,7 +96,9 @@ class Factors:
                 return self._category(name, tree)
             case ast.Call(ast.Name(function), [operand, *others], keywords) if function in _SHAPES:
                 try:
-                    options = {k.arg.replace(".", "_"): self._literal(k.value) for k in keywords}
+                    options = {
+                        str(k.arg).replace(".", "_"): self._literal(k.value) for k in keywords
+                    }
                     reader = functools.partial(getattr(self, _SHAPES[function]), name, operand)
                     return reader(*map(self._literal, others), **options)
                 except (TypeError, AttributeError):
@@ -235,7 +237,7 @@ class Factors:
                 f"a category has 2 to {MAX_LEVELS:,} levels, and {name!r} has {len(labels):,}"
             )
         self.categories.setdefault(at, (tuple(labels), tuple(map(coded.__getitem__, labels))))
-        each = [("equal", ("column", at), number(coded[label])) for label in labels]
+        each: list[Node] = [("equal", ("column", at), number(coded[label])) for label in labels]
         # A value that is none of the levels must not pass for the reference.
         each[1] = ("require", each[1], ("any", *each))
         columns = {f"{name}={label}": node for label, node in zip(labels, each, strict=True)}
@@ -303,7 +305,9 @@ class Factors:
         low, *inner, high = map(number, breaks)
         beyond = [("above", *pair) for pair in ((low, x), (x, high))]
         outside = [
-            node for node, end in zip(beyond, (low, high), strict=True) if abs(end[1]) < np.inf
+            node
+            for node, end in zip(beyond, breaks[:: len(breaks) - 1], strict=True)
+            if abs(end) < np.inf
         ]
         x = ("require", x, _not(combined("add", outside))) if outside else x
         brackets = "(]" if right else "[)"

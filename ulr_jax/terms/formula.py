@@ -149,6 +149,6 @@ class Formula(Terms):
                     value.known[node] = ranked[key].quantile(options[0])
                 else:
                     statistic = statistics.mean if operation == "mean" else statistics.sd
-                    value.known[node] = statistic(value(operand), weights, *options)  # type: ignore[operator]
+                    value.known[node] = statistic(value(operand), weights, *options)
         learned = list(map(value, nodes))
         return dataclasses.replace(self, learned=namespace(learned).stack(learned))

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
 from ulr_jax.terms.base import Step, Terms
@@ -27,6 +28,7 @@ class _Program:
 
     jaxpr: Jaxpr = dataclasses.field(compare=False, repr=False)
     digest: str
+    dtype: np.dtype
     jumps: bool
 
 
@@ -63,21 +65,19 @@ class Function(Terms):
                 "terms must be a function that JAX can trace: use jax.numpy in place of NumPy,"
                 " and jnp.where in place of if"
             ) from error
-        shapes = [
-            jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in closed.jaxpr.constvars
-        ]
+        shapes = [jax.ShapeDtypeStruct(jnp.shape(c), jnp.result_type(c)) for c in closed.consts]
         text = jax.jit(lambda *given: _run(closed.jaxpr, *given)).lower(shapes, row).as_text()
         digest = hashlib.sha256(text.encode()).hexdigest()
         return cls(
             features=features,
             names=tuple(names or (f"term{at}" for at in range(closed.out_avals[0].shape[0]))),
-            program=_Program(closed.jaxpr, digest, any(jump in text for jump in _JUMPS)),
+            program=_Program(closed.jaxpr, digest, row.dtype, any(jump in text for jump in _JUMPS)),
             parameters=tuple(map(jnp.asarray, closed.consts)),
         )
 
     def _evaluate(self, x: Sequence[AnyArray], step: Step | None) -> list[AnyArray]:
         jaxpr = self.program.jaxpr
-        rows = jnp.stack([jnp.asarray(own, jaxpr.invars[0].aval.dtype).ravel() for own in x])
+        rows = jnp.stack([jnp.asarray(own, self.program.dtype).ravel() for own in x])
         terms = jax.vmap(lambda row: _run(jaxpr, self.parameters, row), 1, 1)(rows)
         return [term.reshape(x[0].shape) for term in terms]
 

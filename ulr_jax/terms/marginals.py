@@ -50,7 +50,8 @@ def place(
     centre: Array, steps: Array, weights: AnyArray, support: Support
 ) -> tuple[Array, Array | float]:
     """The points for a normal with this (m,) centre and these steps; and the log of its share."""
-    points, log_share = repeat_along(centre, len(steps)) + steps, 0.0
+    log_share: Array | float = 0.0
+    points = repeat_along(centre, len(steps)) + steps
     if support.zero is not None:
         points, log_share = _positive(centre, steps, weights, support.zero)
     if support.ends is not None:
