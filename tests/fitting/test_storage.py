@@ -1,5 +1,6 @@
 import dataclasses
 import io
+import itertools
 import json
 import pickle
 import zipfile
@@ -29,8 +30,13 @@ def assert_same(first, second):
         np.testing.assert_array_equal(a, b, strict=True)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", ["plain", "multiclass", "uncertain"])
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        *itertools.product(range(1, FORMAT_VERSION + 1), ["plain", "multiclass", "uncertain"]),
+        *itertools.product(range(3, FORMAT_VERSION + 1), ["terms"]),
+    ],
+)
 def test_files_of_every_version_still_predict(version, name, tmp_path):
     folder = SAVED / f"version{version}"
     model, columns = frames.load(folder / f"{name}.ulr")

@@ -25,6 +25,10 @@ MODELS = {
         },
         {},
     ),
+    "terms": (
+        {"label": "sick", "features": ["dose", "site"], "sd": {"dose": "dose_sd"}},
+        {"terms": "ns(dose, df=2) + site + I(dose > 0):site", "l2": 0.01},
+    ),
 }
 
 

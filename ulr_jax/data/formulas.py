@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 MAX_TERMS = 2_000
 _MAX_LENGTH = 50_000
-_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
+QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 _CONSTANTS = {"inf": math.inf, "Inf": math.inf, "pi": math.pi, "TRUE": True, "FALSE": False}
 
 
@@ -44,7 +44,7 @@ def parse(formula: str, columns: Sequence[str]) -> Parsed:
     if len(formula) > _MAX_LENGTH:
         raise ValueError(f"a formula may have at most {_MAX_LENGTH:,} characters")
     # R's power is Python's exclusive or, which binds less tightly than a sum.
-    text = re.sub(rf"({_QUOTED})|\^", lambda found: found[1] or "**", formula)
+    text = re.sub(rf"({QUOTED})|\^", lambda found: found[1] or "**", formula)
     parser = DefaultFormulaParser()
     context = {"__formulaic_variables_available__": list(columns)}
     try:
@@ -93,7 +93,7 @@ def _most_terms(node: Any, columns: int) -> float:
 def _tree(factor: Any) -> ast.expr:
     if factor.eval_method.value == "lookup":
         return ast.Name(factor.expr)
-    text = re.sub(_QUOTED, lambda m: f"Q({m[0][1:-1]!r})" if m[0][0] == "`" else m[0], factor.expr)
+    text = re.sub(QUOTED, lambda m: f"Q({m[0][1:-1]!r})" if m[0][0] == "`" else m[0], factor.expr)
     tree = _Spellings().visit(ast.parse(text, mode="eval").body)
     return tree if isinstance(tree, ast.Call | ast.Constant) else call("I", tree)
 

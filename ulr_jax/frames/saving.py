@@ -19,9 +19,17 @@ def save(path: AnyPath, model: "Model", columns: Columns) -> None:
     """Saves a model with the `Columns` whose features it was fitted to."""
     from ulr_jax.fitting import storage
 
-    if list(getattr(model, "feature_names", None) or ()) != columns.names:
+    if not _goes_with(model, columns):
         raise ValueError(f"the model was not fitted to these columns' features, {columns.names}")
     storage.save(path, model, metadata={"columns": columns.to_dict()})
+
+
+def _goes_with(model: "Model", columns: Columns) -> bool:
+    """A formula need not use every feature."""
+    names = list(getattr(model, "feature_names", None) or ())
+    if getattr(model, "terms", None) is None:
+        return names == columns.names
+    return bool(names) and set(names) <= set(columns.names)
 
 
 def load(path: AnyPath) -> tuple["Model", Columns]:
@@ -39,7 +47,7 @@ def saved_columns(path: AnyPath, model: "Model", metadata: dict[str, Any]) -> Co
     try:
         columns = Columns.from_dict(metadata["columns"])
         _check(columns)
-        if columns.names != list(model.feature_names or ()):
+        if not _goes_with(model, columns):
             raise ValueError("they are not the model's features")
         rows = model.coef.shape[0] if model.coef.ndim == 2 else None
         if columns.label and columns.label.num_classes not in (None, rows) and model.coef.ndim < 3:
