@@ -20,7 +20,15 @@ from ulr_jax.inference import (
 )
 from ulr_jax.likelihood import latent_logit, latent_loss, logistic_loss, softmax_loss
 from ulr_jax.matrices.sparse import SparseMatrix
-from ulr_jax.measurement import Draws, Gaussian, Interval, Replicates, join
+from ulr_jax.measurement import (
+    Draws,
+    Gaussian,
+    Interval,
+    Misclassified,
+    Replicates,
+    Validated,
+    join,
+)
 from ulr_jax.measurement.kde import kde_bandwidth, kde_density, kde_smooth
 from ulr_jax.measurement.point_estimates import point_estimate
 from ulr_jax.measurement.sampling import sample
@@ -45,6 +53,7 @@ __all__ = [
     "Flag",
     "Gaussian",
     "Interval",
+    "Misclassified",
     "Model",
     "Replicates",
     "SparseMatrix",
@@ -52,6 +61,7 @@ __all__ = [
     "Summary",
     "SweepResult",
     "TrueFeatures",
+    "Validated",
     "array_blocks",
     "bootstrap",
     "cross_validate",

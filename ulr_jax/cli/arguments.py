@@ -180,10 +180,18 @@ def _training_options(parser: argparse.ArgumentParser, groups_mean: str) -> None
         ("--errors", _names, "COLUMN=LOWER,UPPER", "unequal error bars"),
         ("--interval", _names, "NAME=LOW,HIGH", "the two ends of a range"),
         ("--replicates", _names, "NAME=COLUMN,...", "repeated readings"),
+        ("--validated", str, "COLUMN=TRUTH", "a reading, and its true value where known"),
+        ("--misclassified", _names, "COLUMN=SENSITIVITY,SPECIFICITY", "a binary reading"),
+        ("--reliability", str, "COLUMN=SHARE", "the true values' share of the variance"),
+        ("--df", str, "COLUMN=DF", "the degrees of freedom of an estimated sd"),
+        ("--draws", _names, "NAME=COLUMN,...", "imputations or posterior draws"),
         ("--flag", _names, "COLUMN=FLAG[,CODE...]", "marks limits by < and >, or by these codes"),
         ("--limit", _names, "COLUMN=LIMIT[,WORD...]", "a column or number, for ND or these words"),
     ):
         add(option, type=_assignment(read), action="append", metavar=form, help=meaning)
+    used = "whether the label was used to make the --draws, as in multiple imputation"
+    add("--used-label", action=argparse.BooleanOptionalAction, help=used)
+    add("--unordered", action="store_true", help="repeated readings are not in order of visit")
     add("--subject", metavar="COLUMN", help="rows that share a value are one subject's readings")
     add("--allow-missing", action="store_true", help="treat empty numeric cells as unknown")
     add("--berkson", action="store_true", help="truth = value + noise, not the reverse")

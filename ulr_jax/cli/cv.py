@@ -13,7 +13,7 @@ import ulr_jax as ulr
 from ulr_jax import files
 from ulr_jax.cli import inputs, terminal
 from ulr_jax.files.errors import blaming
-from ulr_jax.fitting import plain_features
+from ulr_jax.fitting import plain_features, set_aside
 from ulr_jax.selection.sweep_result import fold_interval
 
 _METRICS = ("log_loss", "accuracy", "auc")
@@ -34,7 +34,8 @@ def run(arguments: Namespace) -> None:
         if data.columns.uncertain or arguments.method:
             corrected = ulr.cross_validate(key, data.X, data.y, **options)
         del options["method"]
-        plain = ulr.cross_validate(key, plain_features(data.X), data.y, **options)
+        X, y, options["weights"] = set_aside(data.X, data.y, data.weights)
+        plain = ulr.cross_validate(key, plain_features(X), y, **options)
     table = pd.DataFrame(_rows(plain, corrected, arguments))
     if arguments.output:
         files.write_table(arguments.output, table)

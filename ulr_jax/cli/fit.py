@@ -73,7 +73,8 @@ def _request(arguments: Namespace, data: Data) -> dict[str, Any]:
     steps = inputs.by_name(arguments, "per") if data.columns.inputs else {}
     with blaming(arguments.data):
         per = {cells.find(names, name): step for name, step in steps.items()}
-    levels = {each.name: each.levels for each in data.columns.inputs if len(each.levels) > 1}
+    categories = (each for each in data.columns.inputs if each.names != [each.name])
+    levels = {each.name: each.levels for each in categories if len(each.levels) > 1}
     request = {name: getattr(data, name) for name in ("weights", "groups", "strata")}
     request |= {name: getattr(arguments, name) for name in ("sampling_weights", "level")}
     return request | {"intervals": arguments.intervals, "per": per or None, "categories": levels}

@@ -17,7 +17,9 @@ from ulr_jax.frames import cells
 
 # Each NAME=... option of uncertainty, and its keyword in `frames`.
 _BY_NAME = {"interval": "intervals", "flag": "flags", "limit": "limits"}
-_BY_NAME |= {name: name for name in ("sd", "errors", "replicates")}
+_BY_NAME |= {name: name for name in ("sd", "errors", "replicates", "draws")}
+_BY_NAME |= {name: name for name in ("validated", "misclassified", "reliability", "df")}
+_NEGATIVE = ("used_label", "visits")  # For these, False is not the default.
 _FIT_OPTIONS = (
     *("l1", "l2", "standardize", "firth", "sensitivity", "specificity"),
     *("multiclass", "method", "solver", "max_steps"),
@@ -82,6 +84,8 @@ def read_training_data(arguments: Namespace, **further: Any) -> Data:
         trials=arguments.trials,
         allow_missing=arguments.allow_missing,
         error="berkson" if arguments.berkson else None,
+        used_label=arguments.used_label,
+        visits=False if arguments.unordered else None,
         **further,
     )
 
@@ -95,7 +99,11 @@ def fit_options(arguments: Namespace, data: Data) -> dict[str, Any]:
 
 def read_data(path: str, arguments: Namespace, **further: Any) -> Data:
     """A training file. `further` holds options of `frames.training_data` that `sweep` lacks."""
-    options = column_options(arguments) | {name: value for name, value in further.items() if value}
+    options = column_options(arguments) | {
+        name: value
+        for name, value in further.items()
+        if value or (name in _NEGATIVE and value is False)
+    }
     format = format_of(path, arguments)
     if format in TABLE_FORMATS:
         return _table_data(path, arguments, options)

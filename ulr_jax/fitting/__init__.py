@@ -67,6 +67,7 @@ from ulr_jax.fitting.training import (
     spread,
     training_set,
 )
+from ulr_jax.fitting.unlabelled import set_aside
 
 __all__ = [
     "CORRECTIONS",
@@ -127,6 +128,7 @@ __all__ = [
     "runs_from_python",
     "samples_per_block",
     "scale_features",
+    "set_aside",
     "shaped",
     "shared_start",
     "shares_starts",

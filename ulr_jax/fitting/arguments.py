@@ -24,6 +24,7 @@ from ulr_jax.fitting.options import (
 from ulr_jax.fitting.solver_choice import Traits, choose_solver
 from ulr_jax.fitting.spec import Spec, Tactics
 from ulr_jax.fitting.task import Prepared, Task
+from ulr_jax.fitting.unlabelled import set_aside
 from ulr_jax.matrices.chunks import ChunkedMatrix
 from ulr_jax.matrices.matrix import Matrix
 from ulr_jax.matrices.scaling import uncentred
@@ -53,7 +54,8 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
     names, factor = read_labels(
         X, y, options["weights"], options["offset"], options["penalty_factor"]
     )
-    X = read_features(X)
+    X, y, weights = set_aside(read_features(X), y, options["weights"])
+    options = options | {"weights": weights}
     rows, columns = X.shape
     method = resolve_method(X, options["method"])
     if rows == 0:

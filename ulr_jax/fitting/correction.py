@@ -47,7 +47,7 @@ def resolve_method(X: Uncertain, method: str | None) -> str:
     if method == "simex" and not all(part.classical for part in parts_of(X)[0]):
         raise ValueError(
             "method='simex' needs classical errors, from Gaussian or Replicates; for"
-            " intervals, draws and Berkson errors, use 'latent'"
+            " intervals, draws, Berkson errors, Validated and Misclassified, use 'latent'"
         )
     return method
 

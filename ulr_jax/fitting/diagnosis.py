@@ -15,6 +15,7 @@ from ulr_jax.fitting.options import allowed_range
 from ulr_jax.fitting.padding import pad_task
 from ulr_jax.fitting.sizes import parameter_count
 from ulr_jax.fitting.solver_choice import MAX_FIRTH_PARAMETERS
+from ulr_jax.fitting.substudy_failures import refuse_unvalidated, substudy_failures
 from ulr_jax.fitting.task import Prepared, Task, row_counts
 from ulr_jax.programs import eager
 from ulr_jax.status import ADVICE, Status, warn_of_convergence
@@ -106,6 +107,7 @@ def _explain_unidentified(
             f"no row has two readings of {label(column)}, so its error variance is unknown:"
             " join it as a plain array if it is exact, or as Gaussian(value, sd)"
         )
+    refuse_unvalidated(task.features, row_counts(task), label)
     if population is None:
         padded = pad_task(task)
         population = correction.fit_population(padded, row_counts(padded))
@@ -116,6 +118,8 @@ def _explain_unidentified(
             " the columns cannot be told from pure error: add l2, chosen by cross_validate, or use"
             " fewer columns or more rows."
         ]
+    if causes := list(substudy_failures(task.features, identified, label)):
+        return causes
     columns = ", ".join(map(label, np.flatnonzero(~identified).tolist()))
     return [f"The coefficient is held at 0 for {columns}: check the errors' units."] * bool(columns)
 

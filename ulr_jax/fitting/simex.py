@@ -10,7 +10,7 @@ from jax import Array
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.measurement.description import correlation_root
 from ulr_jax.measurement.readings import Readings
-from ulr_jax.population import Population, error_bars, true_features
+from ulr_jax.population import Population, error_bars, true_features, with_instruments
 from ulr_jax.solvers.problem import Solution
 from ulr_jax.tracing import map_in_blocks, matmul, repeat_along, sum_along
 
@@ -38,6 +38,7 @@ def solve(
         plain_fit: Fits features as if they were exact.
         block: How many fits to hold at once.
     """
+    readings = with_instruments(readings, population)
     values = jnp.asarray(readings.values)
     if not readings.noisy:
         return plain_fit(DenseMatrix(values))

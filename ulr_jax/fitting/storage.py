@@ -38,6 +38,11 @@ _CLASSES = {
         "ulr_jax.population.population",
     ),
     "Scale": "ulr_jax.population.scale",
+    "VisitEffects": "ulr_jax.population.instruments.visits",
+    "ReadingVariance": "ulr_jax.population.instruments.stated_bars",
+    "BarEstimate": "ulr_jax.population.instruments.stated_bars",
+    "Calibration": "ulr_jax.population.instruments.validation",
+    "Prevalence": "ulr_jax.population.instruments.prevalence",
     "ShiftedLognormal": "ulr_jax.population.shifted_lognormal",
 }
 

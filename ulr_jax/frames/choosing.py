@@ -10,7 +10,7 @@ import pandas as pd
 
 from ulr_jax.frames import cells, censoring, companions, definitions
 from ulr_jax.frames.columns import Columns
-from ulr_jax.frames.declaring import declared_features
+from ulr_jax.frames.declaring import declared_features, with_freedom
 from ulr_jax.frames.features import Feature
 from ulr_jax.frames.formulas import with_formulas
 from ulr_jax.frames.labels import read_label, refuse_successes
@@ -44,6 +44,11 @@ def describe(
     errors: Mapping[str, Sequence[str | float]] | None = None,
     intervals: Mapping[str, Sequence[str]] | None = None,
     replicates: Mapping[str, Sequence[str]] | None = None,
+    validated: Mapping[str, str] | None = None,
+    misclassified: Mapping[str, Sequence[str | float]] | None = None,
+    reliability: Mapping[str, str | float] | None = None,
+    df: Mapping[str, str | float] | None = None,
+    draws: Mapping[str, Sequence[str]] | None = None,
     flags: Mapping[str, str | Sequence[str | float]] | None = None,
     limits: Mapping[str, str | float | Sequence[str | float]] | None = None,
     subject: str | None = None,
@@ -53,6 +58,8 @@ def describe(
     missing: Sequence[str | float] | Mapping[str, Any] = (),
     allow_missing: bool = False,
     error: str = "classical",
+    used_label: bool | None = None,
+    visits: bool = True,
 ) -> Columns:
     """Settles how a table's columns become features and labels.
 
@@ -74,6 +81,13 @@ def describe(
         errors: A value column to its (lower, upper) errors.
         intervals: A new name to its (low, high) columns. An empty end is open.
         replicates: A new name to the columns of its repeated readings.
+        validated: A column of readings to that of the truth, which is empty outside the validation
+            rows. Rows with both and no label are an outside study.
+        misclassified: A column of two categories to its (sensitivity, specificity): numbers or
+            columns. Text is coded as a label's is.
+        reliability: A value column to its reliability, as in `Gaussian`.
+        df: A column that has an sd to that sd's degrees of freedom.
+        draws: A new name to the columns of its draws or imputations. It needs `used_label`.
         flags: A value column to the column that marks its limits, with `<`, `>` or `U`. For other
             marks, follow that name with the codes that mean below the limit: ("censored", 1).
             A code after `>` means above it: ("limit_flag", 1, ">-1").
@@ -89,6 +103,8 @@ def describe(
         allow_missing: Treat empty cells of exact columns, and readings whose error is empty, as
             unknown, instead of refusing them.
         error: "classical" or "berkson", as in `Gaussian`.
+        used_label: Whether the label was used to make the `draws`, as in `Draws`.
+        visits: False if the order of repeated readings means nothing, as in `Replicates`.
 
     Raises:
         ValueError: Naming the row, the column and the cause.
@@ -102,14 +118,27 @@ def describe(
     if frame.empty:
         raise ValueError("the table is empty")
     formulas, codes = tuple((define or {}).items()), missing_codes(frame, missing)
-    ancestors = definitions.ancestry(frame, formulas, [*(intervals or ()), *(replicates or ())])
+    if bool(draws) == (used_label is None):
+        raise ValueError(
+            "draws go with --used-label if the label was used to make them, as in multiple"
+            " imputation, or else with --no-used-label (used_label= in Python). Give both or none"
+        )
+    made = [*(intervals or ()), *(replicates or ()), *(draws or ())]
+    ancestors = definitions.ancestry(frame, formulas, made)
     frame = with_formulas(without_codes(frame, codes, subject), formulas, training=True)
     exact_levels = {cells.find(frame, name) for name in cells.listed(categorical)}
     references = {cells.find(frame, name): level for name, level in (reference or {}).items()}
     label, subject = (name and cells.find(frame, name) for name in (label, subject))
     taken = {cells.find(frame, name) for name in cells.listed(exclude)} | {label, subject}
 
-    stated = {"sd": sd, "errors": errors, "interval": intervals, "replicates": replicates}
+    stated: dict[str, Any] = {
+        "sd": sd,
+        "errors": errors,
+        "interval": intervals,
+        "replicates": replicates,
+    }
+    stated |= {"validated": validated, "misclassified": misclassified}
+    stated |= {"reliability": reliability, "draws": draws}
     declared = declared_features(frame, stated | {"flag": flags, "limit": limits})
     notes: list[str] = []
     if features is None:
@@ -137,6 +166,7 @@ def describe(
         return _measured(column, kind, allow_missing, subjects)
 
     inputs = tuple(declared.get(name) or infer(name) for name in dict.fromkeys([*names, *declared]))
+    inputs = with_freedom(frame, inputs, df)
     definitions.refuse_uncertain_sources(inputs, declared, ancestors)
     if unused := references.keys() - {each.name for each in inputs if each.kind == "category"}:
         raise ValueError(
@@ -148,12 +178,20 @@ def describe(
     if repeated := [f.name for f in inputs if f.kind == "replicates" and f.name not in declared]:
         notes.append(f"Taken as repeated readings of each {subject}: {', '.join(repeated)}.")
     columns = Columns(inputs, None, formulas, subject, error, codes, allow_missing, tuple(notes))
+    columns = dataclasses.replace(columns, used_label=bool(used_label), visits=bool(visits))
     check_features(columns, label)
     if label is None:
         return columns
-    outcome = Observations(frame, subject).single(label)
+    table = Observations(frame, subject)
+    outcome = table.single(label)
+    if (outside := columns.outside_rows(table, label)).any():
+        outcome = outcome[~table.of_observations(outside)]
+        count = len(table.index) - len(outcome)
+        notes.append(f"Taken as an outside validation study, having no {label}: {count:,} rows.")
     if positive is None and label not in exact_levels and features is None and subject is None:
-        totals = (frame[n] for n in columns.sources if _TRIALS_NAME.fullmatch(cells.fold(n)))
+        totals = (
+            frame[n][~outside] for n in columns.sources if _TRIALS_NAME.fullmatch(cells.fold(n))
+        )
         refuse_successes(outcome, totals)
     found = read_label(outcome, positive, label in exact_levels)
     if found.num_classes and label not in exact_levels and all(map(str.isdecimal, found.classes)):
@@ -164,6 +202,8 @@ def describe(
 def check_features(columns: Columns, label: str | None) -> None:
     if label in columns.sources:
         raise ValueError(f"column {label!r} cannot be both the label and a feature")
+    if len({len(each.sources) for each in columns.inputs if each.kind == "draws"}) > 1:
+        raise ValueError("every feature of draws needs the same number of columns")
     if not columns.names:
         raise ValueError("no column is left to be a feature")
     if len(set(columns.names)) < len(columns.names):

@@ -1,6 +1,7 @@
 """A table's columns as features: settled once, then applied to any table that has them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import ulr_jax as ulr
-from ulr_jax.frames import features
+from ulr_jax.frames import designs, features
 from ulr_jax.frames.features import Feature
 from ulr_jax.frames.formulas import needed_for, with_formulas
 from ulr_jax.frames.labels import Label, proportions
@@ -31,6 +32,7 @@ class Columns:
         missing: (column, code) for each missing-value code; "{}" stands for every column.
         allow_missing: Whether a reading without its error is missing, rather than refused.
         notes: What `describe` did that a reader should know, a sentence each. They are not saved.
+        used_label, visits: As in `Draws` and `Replicates`.
     """
 
     inputs: tuple[Feature, ...]
@@ -41,6 +43,8 @@ class Columns:
     missing: Codes = ()
     allow_missing: bool = False
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    used_label: bool = False
+    visits: bool = True
 
     @property
     def names(self) -> list[str]:
@@ -70,12 +74,20 @@ class Columns:
         return joined if list(joined.columns or ()) == self.names else joined[self.names]
 
     def labels(self, frame: Table) -> np.ndarray:
-        """Codes 0, 1, ... for `label.classes`, or proportions; one for each observation."""
+        """Codes 0, 1, ... for `label.classes`, or proportions; one for each observation.
+
+        The rows of an outside validation study have NaN.
+        """
         if (label := self.label) is None:
             raise ValueError("no label was named: pass label= to describe")
         table = self.observations(frame, (label.name, label.trials))
         if label.trials is None:
-            return label.encode(table.single(label.name))
+            column, outside = table.single(label.name), self._outside_observations(frame)
+            if not outside.any():
+                return label.encode(column)
+            codes = np.full(len(column), np.nan)
+            codes[~outside] = label.encode(column[~outside])
+            return codes
         return proportions(table.single(label.name), table.single(label.trials))
 
     def column(self, frame: Table, name: str) -> pd.Series:
@@ -96,11 +108,35 @@ class Columns:
         """`computed`, with its rows gathered by subject."""
         return Observations(self.computed(frame, [*names, self.subject]), self.subject)
 
+    def outside_rows(self, table: Observations, label: str | None) -> np.ndarray:
+        """The rows of an outside validation study: a reading and its truth, and no `label`."""
+        return designs.outside_rows(label, self._pairs, table)
+
+    @property
+    def _pairs(self) -> list[tuple[str | float, ...]]:
+        return [feature.sources for feature in self.inputs if feature.kind == "validated"]
+
+    def _outside_observations(self, frame: Table) -> np.ndarray:
+        if not (self._pairs and self.label):
+            return np.zeros(1, bool)
+        table = self.observations(frame, [self.label.name, *itertools.chain(*self._pairs)])
+        return table.of_observations(self.outside_rows(table, self.label.name))
+
     def _arrays(self, table: Observations) -> dict[str, _Arrays]:
         groups: dict[str, _Arrays] = {}
+        outside = self.outside_rows(table, self.label.name if self.label else None)
         for feature in self.inputs:
-            group = groups.setdefault(feature.container, {})
-            group |= features.read(feature, table, self.allow_missing)
+            own, container = table, feature.container
+            if outside.any() and container != "validated":
+                own = designs.with_stand_ins(table, feature.columns, outside)
+            arrays = features.read(feature, own, self.allow_missing)
+            if own is not table and feature.kind in ("exact", "category", "incomplete"):
+                # The instrument's bias may follow such a column, but not a stand-in for it.
+                gaps = table.of_observations(outside & table.lacking(feature.sources))
+                if gaps.any():
+                    container, exact = "gaussian", np.zeros(len(gaps))
+                    arrays = {n: (np.where(gaps, np.nan, a[0]), exact) for n, a in arrays.items()}
+            groups.setdefault(container, {}).update(arrays)
         return groups
 
     def _contain(self, container: str, group: _Arrays, index: pd.Index) -> Any:
@@ -110,7 +146,10 @@ class Columns:
             padded = np.full((rows, len(names), most), np.nan)
             for at, (readings,) in enumerate(group.values()):
                 padded[:, at, : readings.shape[1]] = readings
-            return ulr.Replicates(padded, names=names)
+            return ulr.Replicates(padded, names=names, visits=self.visits)
+        if container == "draws":
+            stacked = np.stack([draws for (draws,) in group.values()], axis=1)
+            return ulr.Draws(stacked, names=names, used_label=self.used_label)
         first, *others = (
             pd.DataFrame(np.array(part, float).T, index, list(names), copy=False)
             for part in zip(*group.values(), strict=True)
@@ -121,6 +160,15 @@ class Columns:
             return ulr.Interval(first, others[0])
         if container == "noisy-interval":
             return ulr.Interval(first, others[0], sd=others[1])
+        if container == "validated":
+            levels = {name: each.levels for each in self.inputs for name in each.names}
+            return ulr.Validated(first, others[0], binary=[bool(levels[name]) for name in names])
+        if container == "misclassified":
+            return ulr.Misclassified(first, others[0], others[1])
+        if container == "reliability":
+            return ulr.Gaussian(first, reliability=others[0].to_numpy()[0], error=self.error)
+        if container == "estimated":
+            return ulr.Gaussian(first, others[0], df=others[1].to_numpy()[0], error=self.error)
         keywords = ("sd",) if container == "gaussian" else ("sd_low", "sd_high")
         return ulr.Gaussian(first, **dict(zip(keywords, others, strict=True)), error=self.error)
 

@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ulr_jax.frames import cells, censoring
+from ulr_jax.frames import cells, censoring, designs
 from ulr_jax.frames.features import Feature
 from ulr_jax.frames.formulas import quoted
 
 # How many columns each option names. The others take any number.
-_COUNTS = {"sd": 1, "errors": 2, "interval": 2}
-_NEW_NAMES = ("interval", "replicates")
+_COUNTS = {
+    "sd": 1,
+    "errors": 2,
+    "interval": 2,
+    "reliability": 1,
+    "validated": 1,
+    "misclassified": 2,
+}
+_NEW_NAMES = ("interval", "replicates", "draws")
+_WITHOUT_LIMITS = (*_NEW_NAMES, "reliability", "validated", "misclassified")
 
 
 def declared_features(
@@ -33,7 +41,7 @@ def declared_features(
 def _merged(earlier: Feature, later: Feature) -> Feature:
     """A feature, with the flag or the limit that a later option gives it."""
     is_new = earlier.limit is None and not (earlier.flag and later.flag)
-    if later.kind != "limits" or earlier.kind in _NEW_NAMES or not is_new:
+    if later.kind != "limits" or earlier.kind in _WITHOUT_LIMITS or not is_new:
         raise ValueError(f"{later.name!r} is given two kinds of uncertainty")
     if earlier.flag and later.codes:
         raise ValueError(f"{later.name!r} has a flag: give the codes after that")
@@ -43,7 +51,7 @@ def _merged(earlier: Feature, later: Feature) -> Feature:
 
 def _as_the_cells_show(frame: pd.DataFrame, feature: Feature) -> Feature:
     """Changes the kind of a column that holds both readings with error bars and limits."""
-    if feature.kind in _NEW_NAMES:
+    if feature.kind in _WITHOUT_LIMITS:
         return feature
     column = frame[feature.name]
     if feature.kind == "limits":
@@ -79,6 +87,16 @@ def _feature(frame: pd.DataFrame, option: str, name: str, sources: list[Any]) ->
     if option in _NEW_NAMES:
         return Feature(name, option, tuple(cells.find(frame, str(each)) for each in sources))
     name = cells.find(frame, name)
+    if option == "validated":
+        pair = name, cells.find(frame, str(sources[0]))
+        return Feature(name, option, pair, designs.binary_levels([frame[at] for at in pair], False))
+    if option == "misclassified":
+        rates = (_share(frame, f"accuracy of {name!r}", source) for source in sources)
+        return Feature(name, option, (name, *rates), designs.binary_levels([frame[name]], True))
+    if option == "reliability":
+        if isinstance(share := _share(frame, f"reliability of {name!r}", sources[0]), str):
+            raise ValueError(f"the reliability of {name!r} must be one number, such as 0.7")
+        return Feature(name, option, (name, share))
     codes = tuple(map(cells.spelling, sources[1:]))
     if option == "flag":
         flag, (below, above) = cells.find(frame, str(sources[0])), censoring.split_codes(codes)
@@ -101,6 +119,34 @@ def _feature(frame: pd.DataFrame, option: str, name: str, sources: list[Any]) ->
     if any(isinstance(error, float) and error < 0 for error in found):
         raise ValueError(f"an error must be finite and not negative, got {cells.listing(sources)}")
     return Feature(name, option, (name, *found), percent=is_percent)
+
+
+def _share(frame: pd.DataFrame, what: str, source: str | float) -> str | float:
+    """A column, or a number such as 0.9 or "90%"."""
+    percent = cells.PERCENT.match(source) if isinstance(source, str) else None
+    share = float(percent[1]) / 100 if percent else column_or_number(frame, source)
+    if isinstance(share, float) and not 0 < share <= 1:
+        raise ValueError(f"the {what} must be a share such as 0.9 or 90%, got {source}")
+    return share
+
+
+def with_freedom(
+    frame: pd.DataFrame, inputs: tuple[Feature, ...], df: Mapping[str, Any] | None
+) -> tuple[Feature, ...]:
+    """The features, with the degrees of freedom of their sds. `{}` stands for all that have one."""
+    able = [each.name for each in inputs if each.kind in ("sd", "plus-minus")]
+    stated: dict[str, float] = {}
+    for pattern, given in sorted((df or {}).items(), key=lambda entry: entry[0] != "{}"):
+        number = float(pd.to_numeric(given, errors="coerce"))
+        if not 1 <= number < np.inf:
+            raise ValueError(f"the df of {pattern!r} must be a number, at least 1; got {given}")
+        names = able if pattern == "{}" else [cells.find(frame, pattern)]
+        if not names or not set(names) <= set(able):
+            raise ValueError(
+                f"df is for a column with an sd and no limits, which {pattern!r} is not"
+            )
+        stated |= dict.fromkeys(names, number)
+    return tuple(dataclasses.replace(each, df=stated.get(each.name)) for each in inputs)
 
 
 def _is_percentage(frame: pd.DataFrame, name: str, source: str | float) -> bool:

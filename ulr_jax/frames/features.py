@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from ulr_jax.frames import cells, censoring
+from ulr_jax.frames import cells, censoring, designs
 from ulr_jax.frames.observations import Observations
 
 # For each kind of feature, the container that it goes into and its number of sources.
@@ -21,7 +21,12 @@ KINDS = {
     "sd-limits": ("noisy-interval", 2),
     "plus-minus-limits": ("noisy-interval", 1),
     "replicates": ("replicates", None),
+    "draws": ("draws", None),
+    "reliability": ("reliability", 2),
+    "validated": ("validated", 2),
+    "misclassified": ("misclassified", 3),
 }
+_ALL_VALUES = ("interval", "replicates", "draws", "validated")
 _ALLOW_MISSING = f"fit with {cells.option('allow-missing')}, or {cells.DROP_INCOMPLETE}"
 
 
@@ -32,15 +37,18 @@ class Feature:
     Attributes:
         name: What results call it.
         kind: "exact", "incomplete" (exact, with gaps), "category", "sd", "errors", "plus-minus",
-            "interval", "limits" or "replicates"; or, for error bars and limits in one column,
-            "sd-limits" or "plus-minus-limits".
+            "interval", "limits", "replicates", "draws", "reliability", "validated" or
+            "misclassified"; or, for error bars and limits in one column, "sd-limits" or
+            "plus-minus-limits".
         sources: The columns that it is read from. An error may be a number instead.
-        levels: A category's values. The first is the reference, and has no indicator.
+        levels: A category's values. The first is the reference, and has no indicator. Also
+            the two values of a binary reading.
         limit: The limit of cells such as `ND`: a column or a number.
         flag: The column that marks which values are limits.
         codes: The flag's own codes for a value below the limit, or after `>` for one above it.
             Without a flag, the column's own words for a non-detect.
         percent: Whether the errors are percentages of the reading.
+        df: The degrees of freedom of an sd that is an estimate.
     """
 
     name: str
@@ -51,16 +59,17 @@ class Feature:
     flag: str | None = None
     codes: tuple[str, ...] = ()
     percent: bool = False
+    df: float | None = None
 
     @property
     def names(self) -> list[str]:
-        if self.kind == "category":
+        if self.kind == "category" or self.levels not in ((), designs.NUMBERED):
             return [f"{self.name}={level}" for level in self.levels[1:]]
         return [self.name]
 
     @property
     def container(self) -> str:
-        return KINDS[self.kind][0]
+        return KINDS[self.kind][0] if self.df is None else "estimated"
 
     @property
     def columns(self) -> list[str]:
@@ -70,7 +79,7 @@ class Feature:
     @property
     def value_columns(self) -> list[str]:
         """The columns that hold its values, as against their errors, limits or flags."""
-        return self.columns if self.kind in ("interval", "replicates") else self.columns[:1]
+        return self.columns if self.kind in _ALL_VALUES else self.columns[:1]
 
 
 def read(
@@ -80,12 +89,20 @@ def read(
     if feature.kind == "category":
         codes = cells.level_codes(table.single(feature.sources[0]), feature.levels)
         return {name: (codes == at,) for at, name in enumerate(feature.names, 1)}
-    return {feature.name: _numbers(feature, table, allow_missing)}
+    arrays = _numbers(feature, table, allow_missing)
+    more = () if feature.df is None else (np.full(len(arrays[0]), feature.df),)
+    return {feature.names[0]: (*arrays, *more)}
 
 
 def _numbers(feature: Feature, table: Observations, allow_missing: bool) -> tuple[np.ndarray, ...]:
     if feature.kind == "replicates":
         return (table.readings(feature.sources),)
+    if feature.kind == "draws":
+        return (designs.draws(feature.sources, table),)
+    if feature.kind == "validated":
+        return designs.validated(feature.sources, feature.levels, table)
+    if feature.kind == "misclassified":
+        return designs.misclassified(feature.sources, feature.levels, table)
     first, *others = map(table.single, feature.sources)
     if feature.kind == "limits":
         return _ends(feature, table, first)
@@ -101,6 +118,8 @@ def _numbers(feature: Feature, table: Observations, allow_missing: bool) -> tupl
     if feature.kind == "plus-minus":
         return cells.plus_minus(first)
     values = cells.numbers(first)
+    if feature.kind == "reliability":
+        return values, cells.numbers(others[0])
     if others:
         return _with_error_bars(values, others, feature.percent, allow_missing)
     if feature.kind == "incomplete":
@@ -154,10 +173,10 @@ def _with_error_bars(
 
 def incomplete(feature: Feature, table: Observations, allow_missing: bool) -> np.ndarray:
     """The rows in which the feature is missing, unless the fit is to allow for that."""
-    if allow_missing and feature.kind != "category":
+    if allow_missing and feature.kind not in ("category", "draws"):
         return np.zeros(len(table.frame), bool)
-    if feature.kind in ("interval", "replicates"):
-        return table.lacking(feature.sources)
+    if feature.kind in ("interval", "replicates", "validated"):
+        return table.lacking(list(filter(table.has, feature.sources)) or feature.sources)
     lacking = np.any([table.lacking([source]) for source in feature.sources], axis=0)
     if feature.kind.endswith("limits"):  # A limit needs no error, and a non-detect no value.
         column = table.single(feature.sources[0])

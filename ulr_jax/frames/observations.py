@@ -38,6 +38,9 @@ class Observations:
         found = self._spellings.get(cells.fold(source), [])
         return self.frame[found[0] if len(found) == 1 else cells.find(self.frame, source)]
 
+    def has(self, source: str | float) -> bool:
+        return not isinstance(source, str) or cells.fold(source) in self._spellings
+
     def single(self, source: str | float) -> pd.Series:
         """One value for each observation. A subject may give it in one row, or alike in several."""
         column = self.every(source)
@@ -50,6 +53,10 @@ class Observations:
         cause = f"differs from an earlier row of the same {self.subject!r}"
         cells.refuse(column, differs, f"{cause}: correct it, or exclude the column")
         return column.iloc[chosen]
+
+    def of_observations(self, rows: np.ndarray) -> np.ndarray:
+        """Which observations have one of these rows."""
+        return np.bincount(self.owners, rows) > 0
 
     def readings(self, sources: Sequence[str | float]) -> np.ndarray:
         """(observations, readings), padded with NaN."""

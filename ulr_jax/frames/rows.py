@@ -27,7 +27,10 @@ def rows_where(
 def complete_rows(
     frame: pd.DataFrame, columns: Columns, others: Sequence[str | float] = ()
 ) -> tuple[pd.DataFrame, str]:
-    """The rows that lack no feature and none of `others`. A subject is kept or dropped whole."""
+    """The rows that lack no feature and none of `others`. A subject is kept or dropped whole.
+
+    The first of `others` is the label. An outside validation study needs neither it nor a feature.
+    """
     computed = columns.computed(frame, [*columns.sources, *others, columns.subject])
     kept = np.ones(len(frame), bool)
     counts = {}
@@ -36,8 +39,11 @@ def complete_rows(
         counts[columns.subject] = int((~kept).sum())
     table = Observations(computed[kept], columns.subject)
     gaps = {str(name): table.lacking([name]) for name in others}
+    outside = columns.outside_rows(table, str(others[0]) if others else None)
+    for name in list(gaps)[:1]:
+        gaps[name] = gaps[name] & ~outside
     for feature in columns.inputs:
-        gaps[feature.name] = features.incomplete(feature, table, columns.allow_missing)
+        gaps[feature.name] = features.incomplete(feature, table, columns.allow_missing) & ~outside
     counts |= {name: int(rows.sum()) for name, rows in gaps.items()}
     kept[kept.copy()] = ~np.any(list(gaps.values()), axis=0)
 

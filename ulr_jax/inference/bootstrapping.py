@@ -245,7 +245,7 @@ def _fit_draws(task: Task, design: Design, sampled: bool | None, draws: int) -> 
 
     def one_draw(seed: np.ndarray) -> Estimates:
         counts = np.asarray(_counts(sampling, seed))
-        own, population = correct(redrawn(padded, seed), counts, resampled=True)
+        own, population = correct(redrawn(padded, seed, design.sampled), counts, resampled=True)
         return solve_task(own)._replace(objective=None, population=population)
 
     return stack_on_host(map(one_draw, np.asarray(draw_seeds(task.key, draws))), (draws,))
@@ -263,7 +263,8 @@ def _fit_together(task: Task, sampling: _Sampling, draws: int) -> Estimates:
 
     def one_draw(draw: Array) -> Estimates:
         counts = draw_counts(seeds[draw])
-        own, population = correct(redrawn(task, seeds[draw]), counts, resampled=True)
+        own = redrawn(task, seeds[draw], sampling.design.sampled)
+        own, population = correct(own, counts, resampled=True)
         training = training_set(own, counts)
         solution = solve(own, training, task.l1, task.l2, start, in_batch=not has_errors(task))
         # A fit in a batch only estimates its objective.

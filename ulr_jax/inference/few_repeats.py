@@ -20,7 +20,8 @@ def widened(rows: Estimate, measured: Measured, level: AnyArray) -> Estimate:
     lead = (None,) * rows.coef.ndim
     few = (measured.repeats.freedom < np.inf)[lead]
     freedom = xp.where(few, measured.repeats.freedom[lead], 1)
-    by_sd = xp.moveaxis(measured.by_variance, -2, -1).reshape(*rows.coef.shape, -1)
+    by_sd = xp.moveaxis(measured.by_variance, -2, -1)[..., : len(noise_ratio)]
+    by_sd = by_sd.reshape(*rows.coef.shape, -1)
     slope = by_sd * xp.sqrt(freedom / 2)
 
     def moved(sign: int) -> AnyArray:

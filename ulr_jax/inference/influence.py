@@ -22,7 +22,8 @@ class Indirect(NamedTuple):
 
     Attributes:
         rows: (P, m), by each row's count.
-        variances: (P, ·), by one sd of each error variance that rests on few repeats.
+        variances: (P, ·), by one sd of each error variance that rests on few repeats, and then of
+            the weight of each outside validation row.
         moves: (P, PROBES), with each of `Units.probes`.
     """
 

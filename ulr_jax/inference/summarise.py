@@ -24,6 +24,7 @@ from ulr_jax.fitting import (
     prepare,
     require_memory,
     row_counts,
+    set_aside,
 )
 from ulr_jax.inference.cells import census, readings_of
 from ulr_jax.inference.checks import Surface
@@ -107,7 +108,7 @@ def summary(
     per, terms = steps_of(per, names).astype(level.dtype), terms_of(names, categories)
     per_row = {"y": y, "weights": weights, "groups": groups, "strata": strata, "offset": offset}
     labels = check_rows(X=X, **per_row)
-    X = match_columns(model, X, offset=offset)
+    X, y, weights = set_aside(match_columns(model, X, offset=offset), y, weights)
     check_predictable(X, model.method)
     options: dict[str, Any] = options_of(model) | {"weights": weights, "offset": offset}
     prepared = prepare(X, y, **options)

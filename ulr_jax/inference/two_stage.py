@@ -17,7 +17,9 @@ from ulr_jax import population as populations
 from ulr_jax.fitting import Task, TrainingSet, correct, for_each_target, labels_of, training_set
 from ulr_jax.inference.influence import Indirect, block_size, equations_of
 from ulr_jax.inference.units import Units, signs
+from ulr_jax.measurement.substudies import EstimatedBars, find
 from ulr_jax.population import Change, Layout, Lever, Population, Program, SmallNormal
+from ulr_jax.population.instruments.outside import outside_sizes, outside_weights
 from ulr_jax.programs import eager, stage
 from ulr_jax.tracing import AnyArray, is_concrete, map_in_blocks, matmul, on_cpu
 
@@ -47,8 +49,9 @@ def through_population(
     on_host = eager(task, population, params, units) and on_cpu()
     if is_concrete(population):
         population = jax.tree.map(np.asarray, population).trimmed()
+    readings = populations.with_instruments(readings, population)
     layout = populations.layout_for(readings, population)
-    if not layout.noisy:
+    if not (layout.noisy or population.instruments):
         return None
     if on_host:
         readings, labels, units = jax.tree.map(np.asarray, (readings, labels, units))
@@ -116,7 +119,15 @@ def _staged(
 ) -> Through:
     readings, labels, counts = task.features, labels_of(task.targets), units.counts
     respond = populations.respond(readings, population, layout, program, labels, counts)
-    growth = jnp.zeros(len(layout.noisy), counts.dtype)
+    repeats, sd = None, jnp.zeros(len(layout.noisy), counts.dtype)
+    stated = find(EstimatedBars, readings.substudies)
+    if layout.noisy and (readings.scatter is not None or stated is not None):
+        repeats = Repeats(*populations.repeats_of(readings, population, layout, labels, counts))
+        sd = jnp.sqrt(2 / repeats.freedom)
+    if len(outside := outside_weights(readings)):
+        sizes = outside_sizes(outside, units.strata is not None)
+        sd = jnp.concatenate([sd, jnp.where(outside > 0, sizes**-0.5, 0)])
+    growth = jnp.zeros_like(sd)
     none = jax.tree.map(jnp.zeros_like, jax.eval_shape(respond, counts, growth))
 
     def equations(change: Change) -> Array:
@@ -129,16 +140,14 @@ def _staged(
     eye, block = jnp.eye(params.size, dtype=counts.dtype), block_size(task, params)
     rows, by_growth = map_in_blocks(lambda unit: by_counts(by_change(unit)[0]), eye, block)
 
-    repeats, probes = None, units.probes()
+    probes = units.probes()
     spare = jnp.zeros((len(probes), len(growth)), counts.dtype)
-    if readings.scatter is not None:
-        repeats = Repeats(*populations.repeats_of(readings, population, layout, labels, counts))
-        sd = jnp.sqrt(2 / repeats.freedom)[None]
+    if repeats is not None or len(outside):
         by_growth, spare = (
-            by_growth * sd,
+            by_growth * sd[None],
             signs(_FIRST_SPARE_SIGN + np.arange(len(growth)), counts.dtype),
         )
-        changes = map_in_blocks(lambda pair: respond(*pair), (probes, spare * sd), block)
+        changes = map_in_blocks(lambda pair: respond(*pair), (probes, spare * sd[None]), block)
     else:
         by_growth, spare = by_growth[:, :0], spare[:, :0]
         changes = map_in_blocks(lambda probe: respond(probe, growth), probes, block)

@@ -23,12 +23,12 @@ from ulr_jax.inference.measurement import error_variances
 from ulr_jax.inference.summarise import summary
 from ulr_jax.inference.table import Summary
 from ulr_jax.inference.terms import class_axis
-from ulr_jax.measurement import Draws, Gaussian, Interval, Replicates
+from ulr_jax.measurement import Draws, Gaussian, Interval, Misclassified, Replicates, Validated
 from ulr_jax.measurement.container import Uncertain
 from ulr_jax.measurement.description import floats
 from ulr_jax.measurement.joined import Exact, Joined, placed_parts
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, as_array, is_concrete, pytree
+from ulr_jax.tracing import AnyArray, as_array, is_concrete, pytree, working_dtype
 
 
 @pytree
@@ -120,8 +120,9 @@ def vary_errors(
 ) -> VariedErrors:
     """Refits a corrected model with the errors' sds multiplied by each factor.
 
-    Error bars and covariances are scaled, as is the scatter of replicates and of draws around their
-    means. Limits and missing cells stay as they are. The fits share their compiled programs.
+    Stated and learned error sds are scaled, as is the scatter of draws around their means. For a
+    binary reading, the factor multiplies the rates of both kinds of mistake. Limits and missing
+    cells stay as they are. The fits share their compiled programs.
 
     Args:
         model: The fit to the errors as they were stated.
@@ -163,7 +164,10 @@ def vary_errors(
 
 def _has_errors(X: Uncertain) -> np.ndarray:
     noise, scatter, _ = error_variances(X, np.ones(len(X)))
-    return (noise + scatter > 0).any(axis=0)
+    found = (noise + scatter > 0).any(axis=0)
+    for part, at in placed_parts(X):
+        found[at] |= isinstance(part, Misclassified)
+    return found
 
 
 def _scaled(X: Uncertain, factors: np.ndarray) -> Uncertain:
@@ -178,6 +182,17 @@ def _scaled(X: Uncertain, factors: np.ndarray) -> Uncertain:
         return X._replace(parts=tuple(_scaled(part, factors[at]) for part, at in placed_parts(X)))
     if isinstance(X, Gaussian) and X.cov is not None:
         return X._replace(cov=times(X.cov, np.outer(factors, factors)))
+    if isinstance(X, Gaussian) and X.reliability is not None:
+        return X._replace(sd=factors)
+    if isinstance(X, Replicates | Validated):
+        return X._replace(inflation=np.broadcast_to(factors.astype(working_dtype()), X.shape))
+    if isinstance(X, Misclassified):
+        missed, false = (
+            times(1 - floats(rate), factors) for rate in (X.sensitivity, X.specificity)
+        )
+        # The errors stop just short of a reading that is pure chance.
+        excess = module_for(missed, false).maximum((missed + false) / 0.999, 1)
+        return X._replace(sensitivity=1 - missed / excess, specificity=1 - false / excess)
     if isinstance(X, Gaussian | Interval):
         bars = {name: getattr(X, name, None) for name in ("sd", "sd_low", "sd_high")}
         return X._replace(**{n: times(sd, factors) for n, sd in bars.items() if sd is not None})
@@ -185,10 +200,9 @@ def _scaled(X: Uncertain, factors: np.ndarray) -> Uncertain:
         if np.all(factors == 1):
             return X
         raise ValueError("draws that used the label have no error to vary: impute them again")
-    if isinstance(X, Replicates | Draws):
+    if isinstance(X, Draws):
         centres = X.plain_values()[..., None]
-        samples = centres + times(floats(X.samples) - centres, factors[:, None])
-        return X._replace(**{"readings" if isinstance(X, Replicates) else "draws": samples})
+        return X._replace(draws=centres + times(floats(X.draws) - centres, factors[:, None]))
     if isinstance(X, Exact) or np.all(factors == 1):
         return X
     raise ValueError(f"the errors of {type(X).__name__} have no sd: choose others with features=")

@@ -12,7 +12,8 @@ from ulr_jax.data.rows import check_rows
 from ulr_jax.data.tables import Labelled, Names, column_labels, column_names
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.measurement.description import Description, Fault
-from ulr_jax.tracing import AnyArray, as_array, is_concrete
+from ulr_jax.measurement.substudies import Substudy
+from ulr_jax.tracing import AnyArray, as_array, is_concrete, namespace
 
 
 class Uncertain(Labelled):
@@ -120,6 +121,10 @@ class Uncertain(Labelled):
         """(m, d): the values that `describe` gives the errors of."""
         return self.plain_values()
 
+    def landmarks(self, centres: AnyArray) -> AnyArray:
+        """(m, d): values that show where the true ones lie, for the scaling."""
+        return centres
+
     def widths(self) -> AnyArray | None:
         """(1 or m, d): about how far each centre may be from the truth, if that is stated."""
         return None
@@ -127,6 +132,10 @@ class Uncertain(Labelled):
     def describe(self, scaling: Scaling) -> Description:
         """The errors of `centres`, in the units of `scaling`."""
         raise NotImplementedError
+
+    def substudy(self, scaling: Scaling, columns: tuple[int, ...], width: int) -> Substudy | None:
+        """What a fit learns more of the errors from, if these are the `columns` among `width`."""
+        return None
 
     def faults(self) -> Iterator[Fault]:
         """The rules that the values must keep, each with the cells that break it."""
@@ -153,6 +162,15 @@ class Uncertain(Labelled):
 
 def pick(array: AnyArray, rows: Any) -> AnyArray:
     return (array if is_concrete(rows) else jnp.asarray(array))[rows]
+
+
+def per_cell(value: Any, name: str, shape: tuple[int, ...]) -> AnyArray:
+    """A scalar, (d,) or (m, d) argument, for each cell."""
+    array, shapes = as_array(value, name), ((), shape[-1:], shape)
+    if array.shape not in shapes:
+        expected = " or ".join(map(str, shapes))
+        raise ValueError(f"{name} must have shape {expected}, got {array.shape}")
+    return namespace(array).broadcast_to(array, shape)
 
 
 def read_names(names: Sequence[str] | None, table: Any, count: int) -> Names:

@@ -48,6 +48,18 @@ def floats(value: AnyArray) -> AnyArray:
     return array.astype(working_dtype())
 
 
+def narrow(array: AnyArray) -> AnyArray:
+    """In the working precision."""
+    return array.astype(working_dtype(), copy=False)
+
+
+def shared(array: AnyArray) -> AnyArray:
+    """(..., m) as (..., 1), if all rows are known to be alike."""
+    first = array[..., :1]
+    alike = surely_none(array[..., :64] != first) and surely_none(array != first)
+    return first if alike else array
+
+
 def surely_none(flags: AnyArray) -> bool:
     """Whether the flags are known, and all false."""
     found = flags.any()

@@ -11,14 +11,22 @@ from ulr_jax import linalg
 from ulr_jax.data.labelled import read_errors
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.measurement.container import Uncertain, pick, read_names, read_table
-from ulr_jax.measurement.description import Description, Fault, floats, safe_sqrt, surely_none
+from ulr_jax.measurement.description import (
+    Description,
+    Fault,
+    floats,
+    narrow,
+    safe_sqrt,
+    surely_none,
+)
+from ulr_jax.measurement.substudies import EstimatedBars, Reliabilities, Substudy
 from ulr_jax.tracing import AnyArray, as_array, namespace
 
 ERRORS = ("classical", "berkson")
 
 
 class Gaussian(Uncertain):
-    """Readings with normal errors. Give `sd`, or `cov`, or `sd_low` with `sd_high`.
+    """Readings with normal errors. Give `sd`, `cov`, `reliability`, or `sd_low` with `sd_high`.
 
     Errors in a data frame, series or dict are matched with the columns by name. Their labels may
     all add the same text to those names, as `dose_sd` and `age_sd` do.
@@ -29,6 +37,10 @@ class Gaussian(Uncertain):
         cov: The covariance of a row's errors: (d, d), or (m, d, d).
         sd_low: The error bar below the value, shaped as `sd` and not negative.
         sd_high: The error bar above it.
+        reliability: The share of the training readings' variance that is the true values': a
+            scalar or (d,). 1 is an exact column.
+        df: If `sd` is an estimate, its degrees of freedom: a scalar or (d,). Each column's is taken
+            to be independent, and standard errors allow for it.
         error: "classical" (reading = truth + noise) or "berkson" (truth = value + noise).
         names: The columns' names; by default those of a data frame `value`.
 
@@ -38,7 +50,7 @@ class Gaussian(Uncertain):
         (2, 1)
     """
 
-    _leaves = ("value", "sd", "cov", "sd_low", "sd_high")
+    _leaves = ("value", "sd", "cov", "sd_low", "sd_high", "reliability", "df")
     _static = ("error", "names")
     point_methods = ("average", "mle-gaussian", "pdf-gaussian")
     value: AnyArray
@@ -46,6 +58,9 @@ class Gaussian(Uncertain):
     cov: AnyArray | None
     sd_low: AnyArray | None
     sd_high: AnyArray | None
+    reliability: AnyArray | None
+    """Beside this, an `sd` is what `vary_errors` multiplies the errors by."""
+    df: AnyArray | None
     error: str
 
     def __init__(
@@ -56,15 +71,24 @@ class Gaussian(Uncertain):
         cov: Any = None,
         sd_low: Any = None,
         sd_high: Any = None,
+        reliability: Any = None,
+        df: Any = None,
         error: str = "classical",
         names: Sequence[str] | None = None,
     ) -> None:
         if error not in ERRORS:
             raise ValueError(f"error must be one of {ERRORS}, got {error!r}")
         errors = {"sd": sd, "cov": cov, "sd_low": sd_low, "sd_high": sd_high}
+        errors |= {"reliability": reliability, "df": df}
         given = [name for name, array in errors.items() if array is not None]
-        if given not in (["sd"], ["cov"], ["sd_low", "sd_high"]):
-            raise ValueError(f"Gaussian needs sd, or cov, or sd_low with sd_high; got {given}")
+        if df is not None and (given != ["sd", "df"] or error != "classical"):
+            raise ValueError("df goes only with sd, for classical errors: Gaussian(value, sd, df=)")
+        if given not in (["sd"], ["sd", "df"], ["cov"], ["reliability"], ["sd_low", "sd_high"]):
+            raise ValueError(
+                f"Gaussian needs sd, or cov, or reliability, or sd_low with sd_high; got {given}"
+            )
+        if reliability is not None and error != "classical":
+            raise ValueError("a reliability is for classical errors: give Berkson errors an sd")
         values = read_table(value, "value")
         rows, columns = values.shape[-2:]
         shapes: list[tuple[int, ...]] = [(), (columns,), (rows, columns)]
@@ -74,8 +98,9 @@ class Gaussian(Uncertain):
         matched, index = read_errors({"value": value} | {n: errors[n] for n in given}, names)
         for name, table in matched.items():
             errors[name] = array = as_array(table, name)
-            if values.ndim == 2 and array.shape not in shapes:
-                expected = " or ".join(map(str, shapes))
+            allowed = shapes[:2] if name in ("reliability", "df") else shapes
+            if values.ndim == 2 and array.shape not in allowed:
+                expected = " or ".join(map(str, allowed))
                 raise ValueError(f"{name} must have shape {expected}, got {array.shape}")
         self._set(value=values, **errors, error=error, names=names, index=index)
 
@@ -114,7 +139,13 @@ class Gaussian(Uncertain):
         low, high = self._per_cell(self.sd_low), self._per_cell(self.sd_high)
         return values + math.sqrt(2 / math.pi) * (high - low)
 
-    def widths(self) -> AnyArray:
+    def widths(self) -> AnyArray | None:
+        return self._bars() if self.reliability is None else None
+
+    def _bars(self) -> AnyArray:
+        if self.reliability is not None:
+            share = safe_sqrt(1 - self._per_cell(self.reliability))
+            return share if self.sd is None else share * self._per_cell(self.sd)
         if self.cov is not None:
             cov = self._known_covariance()
             return safe_sqrt(namespace(cov).diagonal(cov, axis1=1, axis2=2))
@@ -124,8 +155,10 @@ class Gaussian(Uncertain):
         return safe_sqrt((1 - 2 / math.pi) * (high - low) ** 2 + high * low)
 
     def describe(self, scaling: Scaling) -> Description:
+        if self.reliability is not None:
+            return Description(sd=self._bars().T)
         scale = scaling.scale[:, None]
-        sd = self.widths().T * scale
+        sd = self._bars().T * scale
         if self.cov is None:
             return Description(sd=sd) if self.classical else Description(spread=sd * sd)
         cov = self._known_covariance().T * scale[:, None] * scale[None]
@@ -134,6 +167,12 @@ class Gaussian(Uncertain):
         xp = namespace(sd)
         unit, diagonal = xp.where(sd > 0, sd, 1), np.eye(len(sd), dtype=bool)[..., None]
         return Description(sd, correlation=xp.where(diagonal, 1, cov / unit[:, None] / unit[None]))
+
+    def substudy(self, scaling: Scaling, columns: tuple[int, ...], width: int) -> Substudy | None:
+        if self.df is None:
+            return None if self.reliability is None else Reliabilities(columns, width)
+        freedom = narrow(self._per_cell(self.df).T)
+        return EstimatedBars(columns, width, freedom, np.ones(freedom.shape, freedom.dtype))
 
     def faults(self) -> Iterator[Fault]:
         value = floats(self.value)
@@ -144,8 +183,19 @@ class Gaussian(Uncertain):
                 bad = ~(sd >= 0) if name == "sd" and self.classical else ~_in_range(sd)
                 sd, bad = (namespace(sd).broadcast_to(array, value.shape) for array in (sd, bad))
                 yield Fault(name, sd, bad & (value == value), "a number, and not negative")
+        if self.reliability is not None:
+            share = self._per_column(self.reliability)
+            yield Fault(
+                "reliability", share, ~((share > 0) & (share <= 1)), "above 0 and at most 1"
+            )
+        if self.df is not None:
+            freedom = self._per_column(self.df)
+            yield Fault("df", freedom, ~(freedom >= 1), "at least 1, or inf for a known sd")
         if self.cov is not None:
             yield from _covariance_faults(self._known_covariance())
+
+    def _per_column(self, numbers: AnyArray) -> AnyArray:
+        return namespace(numbers).broadcast_to(floats(numbers), (1, self.shape[1]))
 
     def _per_cell(self, sd: AnyArray) -> AnyArray:
         """An sd as (1 or m, d). A missing cell's may be NaN, which becomes 0."""

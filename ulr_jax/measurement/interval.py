@@ -7,9 +7,9 @@ import numpy as np
 
 from ulr_jax.data.labelled import read_errors
 from ulr_jax.matrices.scaling import Scaling, apply_scaling
-from ulr_jax.measurement.container import Uncertain, read_names, read_table
+from ulr_jax.measurement.container import Uncertain, per_cell, read_names, read_table
 from ulr_jax.measurement.description import FAR, Description, Fault, floats, mean_of_present
-from ulr_jax.tracing import AnyArray, as_array, namespace, working_dtype
+from ulr_jax.tracing import AnyArray, namespace, working_dtype
 
 
 class Interval(Uncertain):
@@ -50,11 +50,7 @@ class Interval(Uncertain):
         if lows.shape != highs.shape:
             raise ValueError(f"high must have the shape of low, {lows.shape}, got {highs.shape}")
         if sd is not None:
-            sd, shapes = as_array(matched["sd"], "sd"), ((), lows.shape[-1:], lows.shape)
-            if sd.shape not in shapes:
-                expected = " or ".join(map(str, shapes))
-                raise ValueError(f"sd must have shape {expected}, got {sd.shape}")
-            sd = namespace(sd).broadcast_to(sd, lows.shape)
+            sd = per_cell(matched["sd"], "sd", lows.shape)
         self._set(low=lows, high=highs, sd=sd, names=names, index=index)
 
     @property

@@ -8,9 +8,10 @@ import numpy as np
 
 from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling, spread_fractions
 from ulr_jax.measurement.container import Uncertain
-from ulr_jax.measurement.description import FAR, Description, surely_none
+from ulr_jax.measurement.description import FAR, Description, narrow, shared, surely_none
 from ulr_jax.measurement.draws import Draws
 from ulr_jax.measurement.joined import placed_parts, side_by_side
+from ulr_jax.measurement.substudies import Substudy, merged
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static, working_dtype
 
 _SAMPLE_ROWS = 101
@@ -39,6 +40,8 @@ class Readings:
         roomy: Whether the data are so small that the noisy columns should be padded too.
         sharded: Whether the rows are split over devices.
         imputations: How many draws the `deviations` hold, if they used the label; otherwise 0.
+        substudies: What the errors are learned from. Until `calibrated` has applied what was
+            learned, their columns' values and sds are placeholders.
     """
 
     values: AnyArray
@@ -53,6 +56,7 @@ class Readings:
     roomy: bool = static(False)
     sharded: bool = static(False)
     imputations: int = static(0)
+    substudies: tuple[Substudy, ...] = ()
 
     @classmethod
     def with_error_bars(cls, values: AnyArray, sd: AnyArray) -> "Readings":
@@ -94,8 +98,8 @@ class Readings:
     @property
     def covariance_size(self) -> int:
         """How many numbers the rows' posterior covariances take, for each component."""
-        shared = self.ends is None and self.sd.shape[-1] == 1
-        return len(self.noisy) ** 2 * (1 if shared else self.shape[0])
+        alike = self.ends is None and self.sd.shape[-1] == 1
+        return len(self.noisy) ** 2 * (1 if alike else self.shape[0])
 
 
 @np.errstate(all="ignore")  # Bad values are reported through `is_usable`.
@@ -110,7 +114,7 @@ def read(
         ]
         scaling = Scaling(*(side_by_side(X, list(field)) for field in zip(*each, strict=True)))
 
-    values, described = [], []
+    values, described, substudies = [], [], []
     for part, at, centres in parts:
         own = Scaling(*(field[at] for field in scaling))
         scaled, missing = apply_scaling(centres, own), centres != centres
@@ -118,8 +122,9 @@ def read(
         errors = part.describe(own)
         sd = np.zeros((len(at), 1)) if errors.sd is None else errors.sd
         errors = errors._replace(sd=_fill(missing.T, FAR, namespace(sd).minimum(sd, FAR)))
-        narrow = (x if x is None else x.astype(working_dtype(), copy=False) for x in errors)
-        described.append((Description(*narrow), at))
+        described.append((Description(*(x if x is None else narrow(x) for x in errors)), at))
+        if (substudy := part.substudy(own, tuple(at.tolist()), X.shape[1])) is not None:
+            substudies.append(substudy)
 
     # Columns of intervals come last.
     noisy = sorted(
@@ -131,13 +136,14 @@ def read(
         side_by_side(X, values),
         *_stack([errors for errors, _ in noisy]),
         spreads=tuple(
-            Columns(_shared(errors.spread), at.astype(np.int32))
+            Columns(shared(errors.spread), at.astype(np.int32))
             for errors, at in described
             if errors.spread is not None and not surely_none(errors.spread != 0)
         ),
         deviations=_draws(described),
         noisy=tuple(int(column) for _, at in noisy for column in at),
         replicated=tuple(int(c) for errors, at in noisy if errors.scatter is not None for c in at),
+        substudies=merged(substudies),
         imputations=_imputations([part for part, _, _ in parts]),
     )
     return readings, scaling
@@ -156,7 +162,7 @@ def _fill(missing: AnyArray, value: float, array: AnyArray) -> AnyArray:
 
 def _well_measured(part: Uncertain, centres: AnyArray) -> AnyArray:
     """`centres` without cells such as −9999 ± 9999, on which the scaling must not centre."""
-    widths = part.widths()
+    centres, widths = part.landmarks(centres), part.widths()
     if widths is None or len(widths) <= 1:
         return centres
     xp = namespace(widths, centres)
@@ -211,7 +217,7 @@ def _stack(parts: Sequence[Description]) -> tuple[AnyArray, AnyArray, AnyArray, 
             bands.append(xp.pad(own, ((end - size, sum(sizes) - end), (0, 0), (0, 0))))
         correlation = along_columns(bands)
     return (
-        _shared(along_columns(sds)),
+        shared(along_columns(sds)),
         correlation,
         along_columns([part.scatter for part in parts], 0, 0),
         along_columns([part.ends for part in parts], -FAR, FAR),
@@ -227,10 +233,3 @@ def _draws(described: list[tuple[Description, np.ndarray]]) -> Columns | None:
         raise ValueError("joined Draws must have equal numbers of draws")
     joined = arrays[0] if len(arrays) == 1 else namespace(arrays).concatenate(arrays, axis=1)
     return Columns(joined, np.concatenate(places).astype(np.int32))
-
-
-def _shared(array: AnyArray) -> AnyArray:
-    """(..., m) as (..., 1), if all rows are known to be alike."""
-    first = array[..., :1]
-    alike = surely_none(array[..., :64] != first) and surely_none(array != first)
-    return first if alike else array

@@ -9,7 +9,15 @@ from ulr_jax.data.rows import check_rows
 from ulr_jax.data.tables import read_ids
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.measurement.container import Uncertain, read_names, read_table
-from ulr_jax.measurement.description import Description, Fault, floats, mean_of_present
+from ulr_jax.measurement.description import (
+    Description,
+    Fault,
+    floats,
+    mean_of_present,
+    narrow,
+    shared,
+)
+from ulr_jax.measurement.substudies import Visits
 from ulr_jax.tracing import AnyArray, as_array, namespace
 
 MAX_PADDED_READINGS = 2**29
@@ -18,17 +26,29 @@ MAX_PADDED_READINGS = 2**29
 class Replicates(Uncertain):
     """Repeated readings of each cell. Each column's error variance is pooled across the rows.
 
+    Readings with one index are from one visit. The fit learns how the errors of a visit's columns
+    are correlated, and whether later visits read higher or lower than the first.
+
     Args:
         readings: (m, d, repeats), padded with NaN. A cell without readings is missing.
         names: The columns' names.
+        visits: False if the order of a cell's readings means nothing, as when they are sorted.
+            Errors are then independent, with no shift. Static.
     """
 
-    _leaves = ("readings",)
+    _leaves = ("readings", "inflation")
+    _static = ("visits", "names")
     readings: AnyArray
+    inflation: AnyArray | None
+    """(m, d): what `vary_errors` multiplies the learned errors by."""
+    visits: bool
 
-    def __init__(self, readings: Any, names: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, readings: Any, names: Sequence[str] | None = None, *, visits: bool = True
+    ) -> None:
         readings = read_table(readings, "readings", ("rows", "features", "repeats"))
-        self._set(readings=readings, names=read_names(names, None, readings.shape[-2]))
+        names = read_names(names, None, readings.shape[-2])
+        self._set(readings=readings, inflation=None, visits=bool(visits), names=names)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,14 +61,30 @@ class Replicates(Uncertain):
     def plain_values(self) -> AnyArray:
         return mean_of_present(floats(self.readings), axis=-1)
 
-    def describe(self, scaling: Scaling) -> Description:
+    def _deviations(self, scaling: Scaling) -> tuple[AnyArray, AnyArray]:
+        """From each cell's mean, in scaled units; and which readings there are."""
         values = floats(self.readings)
-        xp, present = namespace(values), values == values
-        count = xp.maximum(present.sum(axis=-1), 1).astype(values.dtype).T
-        deviations = xp.where(present, values - self.centres()[..., None], 0)
-        squares = ((deviations * scaling.scale[None, :, None]) ** 2).sum(axis=-1).T
+        present = values == values
+        deviations = namespace(values).where(present, values - self.centres()[..., None], 0)
+        return deviations * scaling.scale[None, :, None], present
+
+    def describe(self, scaling: Scaling) -> Description:
+        deviations, present = self._deviations(scaling)
+        count = namespace(present).maximum(present.sum(axis=-1), 1).astype(deviations.dtype).T
+        squares = (deviations**2).sum(axis=-1).T
         scatter = namespace(squares).stack([squares, count - 1])
-        return Description(sd=count**-0.5, scatter=scatter)
+        sd = (
+            count**-0.5
+            if self.inflation is None
+            else count**-0.5 * self.inflation.T.astype(count.dtype)
+        )
+        return Description(sd=sd, scatter=scatter)
+
+    def substudy(self, scaling: Scaling, columns: tuple[int, ...], width: int) -> Visits | None:
+        if not self.visits:
+            return None
+        deviations, present = self._deviations(scaling)
+        return Visits(columns, width, narrow(deviations.T), shared(present.T))
 
     def faults(self) -> Iterator[Fault]:
         bad = abs(floats(self.readings)) == np.inf
@@ -56,14 +92,20 @@ class Replicates(Uncertain):
 
     @classmethod
     def from_long(
-        cls, subjects: Any, readings: Any, names: Sequence[str] | None = None
+        cls,
+        subjects: Any,
+        readings: Any,
+        names: Sequence[str] | None = None,
+        *,
+        visits: bool = True,
     ) -> tuple[Self, np.ndarray]:
         """Gathers a table that has one line for each occasion into one row for each subject.
 
         Args:
-            subjects: (n,) ids, numbers or text, in any order.
+            subjects: (n,) ids, numbers or text. A subject's lines are its visits, in their order.
             readings: (n, d), or (n,) for one feature.
             names: The columns' names; by default those of a data frame `readings`.
+            visits: As in `Replicates`.
 
         Returns:
             The replicates, and the id of each of their rows, in order of first appearance.
@@ -94,7 +136,7 @@ class Replicates(Uncertain):
         occasion = np.arange(len(lines)) - np.repeat(np.cumsum(counts) - counts, counts)
         padded = np.full(shape, np.nan, np.result_type(values, np.float32))
         padded[owner[lines], :, occasion] = values[lines]
-        return cls(padded, read_names(names, readings, shape[1])), subjects[first]
+        return cls(padded, read_names(names, readings, shape[1]), visits=visits), subjects[first]
 
 
 def _number_subjects(subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ fitted again here, and no iteration is differentiated.
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +17,24 @@ from jax import Array, lax
 from ulr_jax import linalg
 from ulr_jax.measurement.description import surely_none
 from ulr_jax.measurement.readings import Readings
+from ulr_jax.measurement.substudies import EstimatedBars, Misclassification, find
 from ulr_jax.population.basis import Weights, of_columns, pooled_variance, without_rows
 from ulr_jax.population.conditioning import MISSING, Conditional, Evidence, condition
 from ulr_jax.population.flexible import Program, Sample, from_roots, loss_of, plan
+from ulr_jax.population.instruments.instrument import Instrument, rearranged
+from ulr_jax.population.instruments.learning import calibrated, cohort_of, learn_instruments
+from ulr_jax.population.instruments.outside import outside_weights, with_growth
+from ulr_jax.population.instruments.prevalence import Prevalence, learn_prevalence
 from ulr_jax.population.objective import MAX_PARAMETERS, MixtureLoss
 from ulr_jax.population.population import Basis, Population, placement
+from ulr_jax.population.posterior import continuous_features
 from ulr_jax.population.row_algebra import dot, over_rows, product, stretch
 from ulr_jax.population.search import ridged
 from ulr_jax.population.study import Layout, Local, localise
 from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, is_concrete, matmul, namespace, pytree, static
+
+T = TypeVar("T")
 
 FEW_REPEATS = 100
 """With fewer degrees of freedom, an error variance is taken to vary as a chi-square does."""
@@ -43,6 +51,7 @@ class Change:
     covariances: AnyArray
     gates: AnyArray
     layout: Layout = static()
+    instruments: tuple[Instrument, ...] = ()
 
     def applied(self, population: Population) -> Population:
         population = population.with_room(len(self.gates))
@@ -56,6 +65,7 @@ class Change:
             population,
             basis=basis._replace(error_variance=variance),
             mixture=mixture.with_components(sums),
+            instruments=jax.tree.map(jnp.add, population.instruments, self.instruments),
         )
 
 
@@ -143,20 +153,26 @@ def first_component(local: Local, evidence: Evidence, design: AnyArray) -> Condi
 
 
 def freedom_of(readings: Readings, layout: Layout, weights: Weights) -> AnyArray:
-    """(k,): the degrees of freedom of each error variance that has few; infinite for the rest."""
-    xp, count = namespace(readings, weights), len(layout.noisy)
-    if readings.scatter is None:
-        return xp.full(count, np.inf, weights.shares.dtype)
-    freedom = over_rows(readings.scatter[1], weights.shares) * weights.independent
-    freedom = xp.pad(freedom, (0, count - len(freedom)))
-    return xp.where((freedom > 0) & (freedom < FEW_REPEATS), freedom, np.inf)
+    """(k,): the degrees of freedom of each error variance that has few; infinite for the rest.
+
+    `readings` are not yet calibrated.
+    """
+    xp, freedom = namespace(readings, weights), np.full((1, 1), np.inf, weights.shares.dtype)
+    if readings.scatter is not None:
+        pooled = over_rows(readings.scatter[1], weights.shares)[:, None] * weights.independent
+        pooled = xp.where((pooled > 0) & (pooled < FEW_REPEATS), pooled, np.inf)
+        freedom = rearranged(pooled, readings.noisy, layout.noisy, freedom)
+    if (stated := find(EstimatedBars, readings.substudies)) is not None:
+        freedom = rearranged(stated.freedom[:, :1], stated.columns, layout.noisy, freedom)
+    return xp.broadcast_to(freedom[:, 0], (len(layout.noisy),))
 
 
 def repeats_of(
     readings: Readings, population: Population, layout: Layout, labels: Array, counts: Array
 ) -> tuple[Array, Array]:
     """`freedom_of` each column; and its mean error variance over its true one, given the others."""
-    local, weights = training_view(readings, population, layout, labels, counts), Weights.of(counts)
+    known, weights = calibrated(readings, population.instruments), Weights.of(counts)
+    local = training_view(known, population, layout, labels, counts)
     sd, shares = local.evidence.sd, weights.shares
     present = (sd < MISSING).astype(sd.dtype)
     noise = over_rows(present * sd * sd, shares) / jnp.maximum(over_rows(present, shares), 1e-9)
@@ -197,15 +213,66 @@ def respond(
     labels: Array,
     counts: Array,
 ) -> Callable[[Array, Array], Change]:
-    """The linear map to the population's change, from (m,) changes of the counts and from (k,)
-    relative changes of the error variances that have few degrees of freedom.
+    """The linear map to the population's change, from (m,) changes of the counts and from relative
+    changes: of the k error variances that have few degrees of freedom, and then of the m weights
+    of outside validation rows, if there are any.
     """
-    weights, basis, at = Weights.of(counts), population.basis, np.array(layout.noisy, int)
+    weights, count = Weights.of(counts), len(layout.noisy)
     labels, total = labels[: len(population.label_mean)], counts.sum()
     few = freedom_of(readings, layout, weights) < np.inf
-    place = placement(at, readings.shape[1], counts.dtype)
+    follow = _follower(
+        calibrated(readings, population.instruments), population, layout, program, labels, counts
+    )
 
-    def with_variance(shares: Array, growth: Array) -> tuple[Population, Array]:
+    def refit(shares: Array, growth: Array) -> Change:
+        if not population.instruments:
+            return follow(readings, shares, growth, few)
+        grown = with_growth(readings, layout.noisy, growth)
+        cohort = cohort_of(grown, weights._replace(shares=shares), labels, None)
+        learned = learn_instruments(cohort, population.instruments)
+        fitted = population.instruments[: len(learned.each)]
+        instruments = jax.tree.map(jnp.add, fitted, _infinitesimal(learned.each))
+        moved = calibrated(readings, instruments)
+        change = follow(moved, shares, growth[:count], few)
+        if (binary := find(Misclassification, moved.substudies)) is not None:
+            others = _infinitesimal(change).applied(dataclasses.replace(population, instruments=()))
+            posterior = continuous_features(moved, others, labels, counts)
+            around = find(Prevalence, population.instruments)
+            instruments += learn_prevalence(binary, posterior, cohort, learned.emphasis, around)[:1]
+        return dataclasses.replace(change, instruments=instruments)
+
+    growth = jnp.zeros(count + len(outside_weights(readings)), counts.dtype)
+    linear = jax.linearize(refit, weights.shares, growth)[1]
+    return lambda change, growth: linear(change / total, growth)
+
+
+def _infinitesimal(tree: T) -> T:
+    """Zeros, with the derivative of `tree`."""
+    return jax.tree.map(lambda leaf: leaf - lax.stop_gradient(leaf), tree)
+
+
+def _follower(
+    readings: Readings,
+    population: Population,
+    layout: Layout,
+    program: Program | None,
+    labels: Array,
+    counts: Array,
+) -> Callable[[Readings, Array, Array, Array], Change]:
+    """A function whose derivative is the change of the population of calibrated `readings`.
+
+    It takes those readings, the rows' shares, each error variance's growth, and which have few
+    degrees of freedom.
+    """
+    weights, basis, at = Weights.of(counts), population.basis, np.array(layout.noisy, int)
+    place = placement(at, readings.shape[1], counts.dtype)
+    if not layout.noisy:
+        nothing = population.mixture.moved(*layout.places(readings.shape[1], counts.dtype))
+        return lambda *_: Change(jnp.zeros(0, counts.dtype), *nothing[:3], layout)
+
+    def with_variance(
+        readings: Readings, shares: Array, growth: Array, few: Array
+    ) -> tuple[Population, Array]:
         if readings.scatter is None:
             return population, jnp.zeros_like(growth)
         values = jnp.where(counts[None] > 0, readings.values.T[np.array(readings.noisy)], 0)
@@ -222,7 +289,7 @@ def respond(
         fitted.evidence.numbers_per_row * min(len(fitted.design), 8), readings.sharded
     )
 
-    def one_normal(population: Population, shares: Array) -> tuple[Array, ...]:
+    def one_normal(readings: Readings, population: Population, shares: Array) -> tuple[Array, ...]:
         local, root = (
             training_view(readings, population, layout, labels, counts),
             linalg.cholesky(fitted.mixture.covariances[0]),
@@ -245,32 +312,31 @@ def respond(
         padding = ((0, len(fitted.mixture.gates) - 1), (0, 0), (0, 0))
         return *(jnp.pad(step, padding) for step in steps), jnp.zeros_like(fitted.mixture.gates)
 
-    def mixture(population: Population, shares: Array) -> tuple[Array, ...]:
+    def mixture(now: Readings, population: Population, shares: Array) -> tuple[Array, ...]:
         assert program is not None
 
-        def loss_for(basis: Basis) -> tuple[MixtureLoss, Array | None]:
+        def loss_for(readings: Readings, basis: Basis) -> tuple[MixtureLoss, Array | None]:
             sample = Sample.of(readings, basis, layout, labels, weights, fitted.form.informative)
             return loss_of(sample, fitted.mixture, fitted.form, program)
 
-        loss, picked = loss_for(basis)
+        loss, picked = loss_for(readings, basis)
         params = loss.pack(loss.base)
         inverse = linalg.inverse(ridged(loss.hessian(params)))
         moved = dataclasses.replace(
-            loss, rows=loss_for(population.basis)[0].rows, weights=shares * loss.weights.sum()
+            loss, rows=loss_for(now, population.basis)[0].rows, weights=shares * loss.weights.sum()
         )
         gradient = moved.value_and_grad(params)[1]
         step = -matmul(inverse, gradient - lax.stop_gradient(gradient))
         return from_roots(loss.unpack(params + step), loss, picked)[:3]
 
-    def refit(shares: Array, growth: Array) -> Change:
-        moved, change = with_variance(shares, growth)
+    def refit(now: Readings, shares: Array, growth: Array, few: Array) -> Change:
+        moved, change = with_variance(now, shares, growth, few)
         if program is None or program.certain:
-            slopes, covariances, gates = (mixture if program else one_normal)(moved, shares)
+            slopes, covariances, gates = (mixture if program else one_normal)(now, moved, shares)
         else:
             slopes, covariances, gates = lax.cond(
-                population.form.flexible, mixture, one_normal, moved, shares
+                population.form.flexible, mixture, one_normal, now, moved, shares
             )
         return Change(change, slopes, covariances, gates, layout)
 
-    linear = jax.linearize(refit, weights.shares, jnp.zeros(len(at), counts.dtype))[1]
-    return lambda change, growth: linear(change / total, growth)
+    return refit

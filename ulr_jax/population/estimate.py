@@ -1,13 +1,24 @@
 """Fits a population: one normal first, and more only where tests on the data ask for it."""
 
+import dataclasses
+
 import numpy as np
 
 from ulr_jax.measurement.description import FAR, surely_none
 from ulr_jax.measurement.readings import Readings
+from ulr_jax.measurement.substudies import Misclassification, find
 from ulr_jax.population.basis import Weights, fit_basis, gather
 from ulr_jax.population.flexible import LEAST_MIXED_ROWS, Fitted, Sample, extend
+from ulr_jax.population.instruments.learning import (
+    calibrated,
+    cohort_of,
+    in_all_columns,
+    learn_instruments,
+)
+from ulr_jax.population.instruments.prevalence import learn_prevalence
 from ulr_jax.population.normal import fit_normal
 from ulr_jax.population.population import Form, Mixture, Population
+from ulr_jax.population.posterior import continuous_features
 from ulr_jax.population.row_algebra import dot
 from ulr_jax.population.rows import on_host, to_host
 from ulr_jax.population.screening import screen
@@ -65,6 +76,39 @@ def _fit(
     few: bool,
 ) -> Population:
     """`few` says that there are known to be too few rows for more than one normal."""
+    options = (counts, labels, origin, tol, exclusive, resampled, few)
+    if not readings.substudies:
+        return _fit_calibrated(readings, *options)
+    cohort = cohort_of(readings, Weights.of(counts), labels, origin)
+    instruments, identified, emphasis, extrapolated = learn_instruments(cohort)
+    readings = calibrated(readings, instruments)
+    population = _fit_calibrated(readings, *options)
+    converged = population.converged
+    identified = ~((population.form.components > 1) & extrapolated) & identified
+    if (binary := find(Misclassification, readings.substudies)) is not None:
+        others = continuous_features(readings, population, labels, counts)
+        others = to_host(others) if namespace(counts) is np else others
+        prevalence, found, reached = learn_prevalence(binary, others, cohort, emphasis)
+        identified = in_all_columns(found, binary.columns, readings.shape[1]) & identified
+        instruments, converged = (*instruments, prevalence), converged & reached
+    return dataclasses.replace(
+        population,
+        identified=population.identified & identified,
+        converged=converged,
+        instruments=instruments,
+    )
+
+
+def _fit_calibrated(
+    readings: Readings,
+    counts: AnyArray,
+    labels: AnyArray,
+    origin: AnyArray,
+    tol: AnyArray,
+    exclusive: bool,
+    resampled: bool,
+    few: bool,
+) -> Population:
     xp, columns, dtype = namespace(counts), readings.shape[1], counts.dtype
     weights, tol = Weights.of(counts, resampled), xp.asarray(tol, dtype)
     basis, has_signal, computed = fit_basis(readings, weights, origin)

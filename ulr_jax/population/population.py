@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ulr_jax.population.instruments.instrument import Instrument
 from ulr_jax.population.row_algebra import dot
 from ulr_jax.population.scale import Scale
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
@@ -131,6 +132,7 @@ class Population:
         converged: Whether the fit reached its optimum.
         noisy: The columns that may be modelled or bent.
         replicated: Those that have an `error_variance`.
+        instruments: What else was learned of the errors.
     """
 
     basis: Basis
@@ -142,6 +144,7 @@ class Population:
     converged: AnyArray
     noisy: tuple[int, ...] = static()
     replicated: tuple[int, ...] = static()
+    instruments: tuple[Instrument, ...] = ()
 
     def with_room(self, components: int) -> "Population":
         """With only its first few components, which must include those in use."""

@@ -1,6 +1,8 @@
 """Each row's true features, given its readings and the population."""
 
+from collections.abc import Callable
 from types import ModuleType
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,10 @@ import numpy as np
 from ulr_jax.measurement.description import FAR, safe_sqrt
 from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
+from ulr_jax.measurement.substudies import Misclassification, find
 from ulr_jax.population.conditioning import Conditional, Evidence, condition
+from ulr_jax.population.instruments.learning import calibrated, known_part
+from ulr_jax.population.instruments.prevalence import Prevalence
 from ulr_jax.population.population import Population, placement
 from ulr_jax.population.row_algebra import diagonal, dot, outer, stretch, total
 from ulr_jax.population.rows import log_softmax, map_leading, on_host, suits_numpy, to_host
@@ -27,6 +32,8 @@ from ulr_jax.programs import stage
 from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, is_concrete, namespace
 
+T = TypeVar("T")
+
 
 def true_features(
     readings: Readings,
@@ -39,6 +46,42 @@ def true_features(
     Training rows pass their (T, m) `labels` and their `counts`. A label then serves only to read
     the row's error bars, which may depend on it; that of a row with no count is never used.
     """
+    if not (readings.substudies or population.instruments):
+        return continuous_features(readings, population, labels, counts)
+    readings = with_instruments(readings, population)
+    posterior = continuous_features(readings, population, labels, counts)
+    binary = find(Misclassification, readings.substudies)
+    if binary is None:
+        return posterior
+    prevalence = find(Prevalence, population.instruments)
+    known_part(binary, prevalence, Prevalence)
+    assert prevalence is not None
+    return _run(Prevalence.joined, _joined, readings, prevalence, binary, posterior)
+
+
+def with_instruments(readings: Readings, population: Population) -> Readings:
+    """The readings, `calibrated` by what the population has learned of their errors."""
+    if not (readings.substudies or population.instruments):
+        return readings
+    return _run(calibrated, _calibrated, readings, readings, population.instruments)
+
+
+def _run(
+    function: Callable[..., T], staged: Callable[..., T], like: Readings, *inputs: object
+) -> T:
+    with on_host(like, *inputs) as now:
+        if now:
+            return function(*to_host(inputs))
+    return staged(*inputs)
+
+
+_calibrated, _joined = stage(calibrated), stage(Prevalence.joined)
+
+
+def continuous_features(
+    readings: Readings, population: Population, labels: AnyArray | None, counts: AnyArray | None
+) -> Posterior:
+    """`true_features` of calibrated readings, with zeros for the misclassified columns."""
     layout = layout_for(readings, population)
     if not layout.noisy:
         return _exact(readings)

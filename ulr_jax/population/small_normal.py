@@ -60,6 +60,7 @@ def is_small_normal(readings: Readings, population: Population, layout: Layout) 
     count, width = len(layout.noisy), len(layout.exact) + 1
     return bool(
         simple
+        and not population.instruments
         and not (population.form.flexible or population.basis.scale.bent.any())
         and suits_numpy(readings.shape[0], count * max(count, width))
     )

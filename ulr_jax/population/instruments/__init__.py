@@ -1,0 +1,1 @@
+"""What a fit learns of the errors themselves, one kind of substudy in each file."""
