@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ulr_jax.fitting import correction
+from ulr_jax.fitting import correction, expansion, projection
 from ulr_jax.fitting.features import Corrected, make_datafit
 from ulr_jax.fitting.sizes import fits_per_block
 from ulr_jax.fitting.solver_choice import run_solver, stepper_for
@@ -70,12 +70,25 @@ def solve(
     features = task.features
     if not isinstance(features, Corrected):
         return _optimum(task, training, l1, l2, start, flags)
-    if features.source is None:
+    if task.spec.projects:
+
+        def optimum(task: Task, training: TrainingSet, l1: AnyArray, l2: AnyArray) -> Solution:
+            return _optimum(task, training, l1, l2, None, {})
+
+        def project(own: Task, training: TrainingSet, _: None) -> Solution:
+            own = own.with_spec(outcome="binary") if own.spec.likelihood.separate else own
+            return projection.solve(own, training, l1, l2, optimum)
+
+        solution = for_each_target(task, training, project, None)
+    elif features.source is None:
         solution = _optimum(task, training, l1, l2, start, flags)
     else:
 
         def plain_fit(noisier: DenseMatrix) -> Solution:
-            rows = training.datafit
+            rows, terms = training.datafit, task.spec.terms
+            noisier = (
+                noisier if terms is None else expansion.of_scaled(terms, task.scaling, noisier)
+            )
             datafit = make_datafit(task.spec, noisier, rows.targets, rows.weights, rows.offset)
             return _optimum(task, training._replace(datafit=datafit), l1, l2, None, {})
 

@@ -55,10 +55,10 @@ def learned_errors(model: Model, X: Uncertain, weights: np.ndarray) -> LearnedEr
         error_correlation=np.eye(count),
     )
     assert model.population is not None
-    instruments, scale = model.population.instruments, model.scaling.scale.astype(float)
+    instruments, scale = model.population.instruments, model.feature_scaling.scale.astype(float)
     if not instruments:
         return found
-    raw = jax.device_get(scale_features(X, None, model.method, model.scaling)[0])
+    raw = jax.device_get(scale_features(X, None, model.method, model.feature_scaling)[0])
     readings, shares = (
         jax.device_get(with_instruments(raw, model.population)),
         weights / weights.sum(),
@@ -112,7 +112,10 @@ def _add_calibration(
 ) -> None:
     """`means` are those of the scaled features."""
     own = np.flatnonzero(~np.isin(instrument.columns, instrument.binary))
-    at, (centre, low, scale) = np.array(instrument.columns)[own], np.asarray(model.scaling, float)
+    at, (centre, low, scale) = (
+        np.array(instrument.columns)[own],
+        np.asarray(model.feature_scaling, float),
+    )
     unit = instrument.unit[own].astype(float)
     found.slope[at] = unit * instrument.slope[own] * scale[at]
     found.bias[at] = unit[:, None] * instrument.bias[own] * scale

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulr_jax.measurement.description import FAR, safe_sqrt
+from ulr_jax.measurement.description import FAR, safe_sqrt, surely_none
 from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.measurement.substudies import Misclassification, find
@@ -40,23 +40,25 @@ def true_features(
     population: Population,
     labels: AnyArray | None = None,
     counts: AnyArray | None = None,
+    even: tuple[int, ...] = (),
 ) -> Posterior:
     """The posterior of each row, before its label is seen.
 
     Training rows pass their (T, m) `labels` and their `counts`. A label then serves only to read
     the row's error bars, which may depend on it; that of a row with no count is never used.
+    The columns in `even` are left on their even scale, where their posterior is nearest a normal.
     """
-    if not (readings.substudies or population.instruments):
-        return continuous_features(readings, population, labels, counts)
     readings = with_instruments(readings, population)
-    posterior = continuous_features(readings, population, labels, counts)
+    posterior = continuous_features(readings, population, labels, counts, even)
     binary = find(Misclassification, readings.substudies)
     if binary is None:
         return posterior
     prevalence = find(Prevalence, population.instruments)
     known_part(binary, prevalence, Prevalence)
     assert prevalence is not None
-    return _run(Prevalence.joined, _joined, readings, prevalence, binary, posterior)
+    bent = even and not surely_none(population.basis.scale.bent)
+    scaled = continuous_features(readings, population, labels, counts) if bent else None
+    return _run(Prevalence.joined, _joined, readings, prevalence, binary, posterior, scaled)
 
 
 def with_instruments(readings: Readings, population: Population) -> Readings:
@@ -79,7 +81,11 @@ _calibrated, _joined = stage(calibrated), stage(Prevalence.joined)
 
 
 def continuous_features(
-    readings: Readings, population: Population, labels: AnyArray | None, counts: AnyArray | None
+    readings: Readings,
+    population: Population,
+    labels: AnyArray | None,
+    counts: AnyArray | None,
+    even: tuple[int, ...] = (),
 ) -> Posterior:
     """`true_features` of calibrated readings, with zeros for the misclassified columns."""
     layout = layout_for(readings, population)
@@ -90,8 +96,8 @@ def continuous_features(
     inputs = (readings, population, *((labels, counts) if layout.barred else (None, None)))
     with on_host(*inputs) as now:
         if now:
-            return _posterior(*to_host(inputs), layout)
-    return _staged(*inputs, layout=layout)
+            return _posterior(*to_host(inputs), layout, even)
+    return _staged(*inputs, layout=layout, even=even)
 
 
 def layout_for(readings: Readings, population: Population) -> Layout:
@@ -137,11 +143,17 @@ def _posterior(
     labels: AnyArray | None,
     counts: AnyArray | None,
     layout: Layout,
+    even: tuple[int, ...],
 ) -> Posterior:
     xp, dtype = namespace(readings, population), readings.values.dtype
     local = localise(readings, population, layout, labels, counts)
     at = np.array(layout.noisy, int)
     values = readings.values.T[at]
+    if even and isinstance(scale := local.units.scale, Scale):
+        kept = np.isin(at, even)[:, None]
+        values = xp.where(kept, scale.forward(values)[0], values)
+        scale = scale._replace(power=xp.where(kept, 1, scale.power))
+        local = local._replace(units=local.units._replace(scale=scale))
     size = block_size(local.evidence.numbers_per_row, readings.sharded)
     if xp is np and suits_numpy(
         len(values.T), local.evidence.numbers_per_row * len(local.mixture.gates)
@@ -233,12 +245,14 @@ def _in_scaled_units(
 _staged_moments = stage(_moments, static=("size",))
 
 
-@stage(static=("layout",))
+@stage(static=("layout", "even"))
 def _staged(
     readings: Readings,
     population: Population,
     labels: jax.Array | None,
     counts: jax.Array | None,
     layout: Layout,
+    even: tuple[int, ...],
 ) -> Posterior:
-    return _posterior(jax.tree.map(jnp.asarray, readings), population, labels, counts, layout)
+    readings = jax.tree.map(jnp.asarray, readings)
+    return _posterior(readings, population, labels, counts, layout, even)

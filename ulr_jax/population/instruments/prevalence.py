@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ulr_jax import linalg
-from ulr_jax.measurement.description import FAR, surely_none
+from ulr_jax.measurement.description import FAR, safe_sqrt, surely_none
 from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.measurement.substudies import CERTAIN, Misclassification, merged
@@ -77,10 +77,19 @@ class Prevalence(Instrument):
         assert own is not None
         return own.take([own.columns.index(column) for column in self.columns])
 
-    def joined(self, own: Misclassification, posterior: Posterior) -> Posterior:
-        """The posterior of the other features, with these columns and their evidence."""
+    def joined(
+        self, own: Misclassification, posterior: Posterior, scaled: Posterior | None
+    ) -> Posterior:
+        """The posterior of the other features, with these columns and their evidence.
+
+        If it has columns on their even scale, `scaled` is the same without, for the slopes.
+        """
         for at in range(len(self.columns)):
-            posterior = _split(posterior, own.take([at]), self.slopes[at])
+            one, tilt = own.take([at]), _Tilt.of(scaled or posterior, self.slopes[at])
+            if scaled is not None:
+                wider = safe_sqrt(ratio(_variances(posterior), _variances(scaled)))
+                scaled, tilt = _split(scaled, one, tilt), tilt._replace(spread=tilt.spread * wider)
+            posterior = _split(posterior, one, tilt)
         return posterior
 
 
@@ -121,9 +130,15 @@ class _Tilt(NamedTuple):
         return cls(logit, (1 + _ATTENUATION * variance) ** -0.5, spread)
 
 
-def _split(posterior: Posterior, own: Misclassification, slopes: AnyArray) -> Posterior:
+def _variances(posterior: Posterior) -> AnyArray:
+    """(C, k, ·), within each component."""
+    first, second = np.tril_indices(len(posterior.placement))
+    return posterior.covariance[:, np.flatnonzero(first == second)]
+
+
+def _split(posterior: Posterior, own: Misclassification, tilt: _Tilt) -> Posterior:
     """With one more column, which was zero."""
-    xp, (logit, factor, spread) = namespace(posterior, own, slopes), _Tilt.of(posterior, slopes)
+    xp, (logit, factor, spread) = namespace(posterior, own, tilt), tilt
     (rows, columns), count, dtype = posterior.mean.shape, len(posterior.placement), logit.dtype
     logit, positive = factor * logit, own.chances[:, 0]
     likelihood = xp.where(own.reading > 0.5, positive, 1 - positive)
@@ -242,7 +257,7 @@ def learn_prevalence(
             slopes, converged = around.slopes[at] + step, xp.ones((), bool)
         found.append((slopes, _is_identified(data), converged))
         if at + 1 < len(own.columns):
-            posterior = _split(posterior, one, slopes)
+            posterior = _split(posterior, one, _Tilt.of(posterior, slopes))
     slopes, identified, converged = (xp.stack(parts) for parts in zip(*found, strict=True))
     return Prevalence(own.columns, slopes, own.levels[..., :1]), identified, converged.all()
 
