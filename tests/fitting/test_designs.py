@@ -249,3 +249,17 @@ def test_a_model_refuses_errors_that_it_did_not_learn():
     for X in (ulr.Validated(W), ulr.Misclassified(W, 0.8, 0.9), ulr.Gaussian(W, reliability=0.5)):
         with pytest.raises(ValueError, match="not fitted to column 0"):
             ulr.predict(model, X)
+
+
+def test_terms_are_of_the_truth_whatever_the_readings_units():
+    rng = np.random.default_rng(0)
+    x, b = rng.normal(size=(4000, 1)), rng.random((4000, 1)) < 0.4
+    y = rng.logistic(size=4000) < (x + b - x * b)[:, 0]
+    truth = np.where(rng.random(x.shape) < 0.3, x, np.nan)
+    X = ulr.join(
+        ulr.Validated(5e4 + 600 * x + rng.normal(0, 300, x.shape), truth, names=["x"]),
+        ulr.Misclassified(worlds.misread(rng, b), 0.8, 0.9, names=["b"]),
+    )
+    assert_allclose(
+        ulr.fit(X, y, terms="x * b").coef, ulr.fit(np.c_[x, b, x * b], y).coef, atol=0.15
+    )

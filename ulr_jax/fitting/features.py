@@ -19,6 +19,7 @@ from ulr_jax.matrices.matrix import Matrix
 from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling, uncentred
 from ulr_jax.matrices.sparse import SparseMatrix, as_sparse
 from ulr_jax.measurement.container import Uncertain
+from ulr_jax.measurement.values import typical_values
 from ulr_jax.terms import Design, Terms
 from ulr_jax.tracing import AnyArray, as_array, pytree
 
@@ -109,7 +110,7 @@ def scale_terms(
         terms, features = expansion.paired(dataclasses.replace(terms, scaling=own), readings)
         if scaling is not None:
             return features, scaling, usable, terms
-        values = plain_features(X)
+        values = typical_values(X)
         design = expansion.learned(terms, values, weights).design(values)
     else:
         values, usable = (X, np.True_) if method is None else correction.reduce(X, method)

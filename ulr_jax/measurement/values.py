@@ -12,8 +12,17 @@ from ulr_jax.tracing import AnyArray, as_array, namespace
 def plain_values(X: Uncertain, fill: bool = True) -> AnyArray:
     """(m, d) readings, means, midpoints or limits. A missing cell has its column's mean, or NaN."""
     values = side_by_side(X, [part.plain_values() for part in parts_of(X)[0]])
-    if not fill:
-        return values
+    return _filled(values) if fill else values
+
+
+def typical_values(X: Uncertain) -> AnyArray:
+    """As `plain_values`, but in the truth's units even where the readings are not."""
+    return _filled(
+        side_by_side(X, [part.landmarks(part.plain_values()) for part in parts_of(X)[0]])
+    )
+
+
+def _filled(values: AnyArray) -> AnyArray:
     xp = namespace(values)
     return xp.where(xp.isnan(values), xp.nan_to_num(mean_of_present(values, 0))[None, :], values)
 
