@@ -26,6 +26,7 @@ from ulr_jax.fitting.options import (
 from ulr_jax.fitting.solver_choice import Traits, choose_solver
 from ulr_jax.fitting.spec import Spec, Tactics
 from ulr_jax.fitting.task import Prepared, Task
+from ulr_jax.fitting.unlabelled import set_aside
 from ulr_jax.matrices.chunks import ChunkedMatrix
 from ulr_jax.matrices.matrix import Matrix
 from ulr_jax.matrices.scaling import uncentred
@@ -57,7 +58,8 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
     names, factor = read_labels(
         X, y, *per_row, options["penalty_factor"], terms.names if terms else None
     )
-    X = read_features(X)
+    X, y, weights = set_aside(read_features(X), y, options["weights"])
+    options = options | {"weights": weights}
     rows, columns = X.shape if terms is None else (X.shape[0], len(terms.names))
     method = resolve_method(X, options["method"])
     if rows == 0:

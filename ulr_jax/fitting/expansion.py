@@ -22,6 +22,7 @@ from ulr_jax.measurement.container import Uncertain
 from ulr_jax.measurement.description import FAR, surely_none
 from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
+from ulr_jax.measurement.substudies import Misclassification, find
 from ulr_jax.measurement.values import plain_values
 from ulr_jax.population import Population
 from ulr_jax.programs import stage
@@ -95,7 +96,8 @@ def paired(terms: Terms, readings: Readings) -> tuple[Terms, Readings]:
     """Each, having learned what it needs of the other. Call this outside any stage."""
     scattered = {int(at) for part in readings.spreads for at in part.index}
     drawn = () if readings.deviations is None else tuple(map(int, readings.deviations.index))
-    normal = tuple(sorted(scattered.union(readings.noisy)))
+    misread = find(Misclassification, readings.substudies)
+    normal = tuple(sorted(scattered.union(readings.noisy, misread.columns if misread else ())))
     if isinstance(terms, Formula) and is_concrete(readings):
         for at in set(terms.compared()).intersection(normal):
             raise ValueError(
