@@ -153,13 +153,15 @@ def many():
 
 def lasso():
     X, labels = news20()
-    sets = {
-        "internet_ads": internet_ads(),
-        "news20": (X, (labels < 10).astype(int)),
-        "heavy-tailed rows": heavy_tailed(),
+    sets = {"internet_ads": internet_ads(), "news20": (X, (labels < 10).astype(int))}
+    jobs = {
+        f"at λmax / 100, {name}": (X, y, float(ulr.l1_grid(X, y, count=1)[0]) / 100)
+        for name, (X, y) in sets.items()
     }
-    for name, (X, y) in sets.items():
-        l1 = float(ulr.l1_grid(X, y, count=1)[0]) / 100
+    X, y = heavy_tailed()
+    X = StandardScaler(with_mean=False).fit_transform(X)
+    jobs["with 50,000 coefficients, heavy-tailed rows"] = (X, y, 0.3 * y.std() / len(y) ** 0.5)
+    for name, (X, y, l1) in jobs.items():
 
         def ours(tol, X=X, y=y, l1=l1):
             return _fits(ulr.fit(X, y, l1=l1, tol=tol))
@@ -172,7 +174,7 @@ def lasso():
             "skglm": lambda tol, X=X, y=y, l1=l1: peers.skglm_path(X.tocsc(), y, [l1], tol),
         }
         best = objectives(liblinear(6, X, [y], [l1], 1e-7))
-        yield race(f"One L1 fit at λmax / 100, {name}", ours, rivals, objectives, best)
+        yield race(f"One L1 fit {name}", ours, rivals, objectives, best)
 
 
 def softmax():

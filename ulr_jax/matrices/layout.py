@@ -15,7 +15,7 @@ from ulr_jax.programs import stage
 from ulr_jax.tracing import on_cpu, round_up
 
 _WIDTHS = (4, 8, 16)
-_CHUNK_COST = 3  # The segment sum's cost for each chunk, in slots.
+_CHUNK_COST = 2  # The segment sum's cost for each chunk, in slots.
 _MAX_BANDS = 4  # Each one costs a pass over all the slots.
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import AnyArray, select
+from ulr_jax.tracing import AnyArray, on_cpu, select
 
 T = TypeVar("T")
 
@@ -33,3 +33,12 @@ def only_if(condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
     return lax.cond(
         any_in_batch(condition), lambda: select(condition, compute(), otherwise), lambda: otherwise
     )
+
+
+def retrying(attempt: Callable[[T], T], failed: Callable[[T], Array], first: T) -> T:
+    """Repeats `attempt` while the result has `failed`, as `first` must have.
+
+    One attempt nearly always serves. An accelerator makes it before the loop, since each test of a
+    loop's condition is a read by the host. A CPU would only have more to compile.
+    """
+    return lax.while_loop(failed, attempt, first if on_cpu() else attempt(first))

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ulr_jax.likelihood.datafit import LinearDatafit
+from ulr_jax.solvers.batching import retrying
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, inner
 
@@ -66,9 +67,8 @@ def follow_loss(problem: Problem, params: Array) -> tuple[Mover, tuple[Array, Ar
             return best, end, ~on_model & (rise > 2 * fall) & (best > 0)
 
         best = _newton_length(fall, inner(change, bend) + ridge)
-        best, difference, _ = lax.while_loop(
-            lambda carry: carry[2], shorten, (4 * best, residuals, jnp.asarray(True))
-        )
+        first = (4 * best, residuals, jnp.asarray(True))
+        best, difference, _ = retrying(shorten, lambda carry: carry[2], first)
         length = jnp.minimum(best, longest)
         difference = jnp.where(on_model, length * bend, difference)
         place = (logits + jnp.where(on_model, 0, length) * change, residuals + difference)

@@ -8,7 +8,8 @@ from jax import Array, lax
 
 from ulr_jax import linalg
 from ulr_jax.likelihood.datafit import Moments
-from ulr_jax.tracing import AnyArray, matmul, on_cpu
+from ulr_jax.solvers.batching import retrying
+from ulr_jax.tracing import AnyArray, matmul
 
 Operator = Callable[[Array], Array]
 
@@ -83,9 +84,7 @@ def factor(hessian: Array, free: Array) -> Factor:
         return linalg.inverse_root(damped(damping)), damping
 
     damping = jnp.asarray(least_damping(hessian.dtype) / 16, hessian.dtype)
-    first = (jnp.full_like(hessian, jnp.nan), damping)
-    # Entering the loop costs an accelerator a read by the host; a second copy costs compilation.
-    inverse_root, damping = lax.while_loop(failed, retry, first if on_cpu() else retry(first))
+    inverse_root, damping = retrying(retry, failed, (jnp.full_like(hessian, jnp.nan), damping))
     return Factor(inverse_root, scale, damping, free)
 
 

@@ -18,6 +18,7 @@ from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, inner
 
 _LONGEST_STEP = 8.0  # From zero, in the centred basis, where features are of order one.
+_PULL = 3.0  # The gradient, in units of l1, that any column should be ready for.
 
 
 class _Iterate(NamedTuple):
@@ -35,6 +36,9 @@ class _Iterate(NamedTuple):
 def _within_reach(basis: Centring, problem: Problem, params: Array, gradient: Array) -> Centring:
     """Bounds each parameter's own step. A column whose rows are all saturated has no curvature."""
     violation = jnp.abs(problem.violation(params, gradient))
+    if problem.l1 is not None:
+        # A column at rest may join later. Its unbounded step would then shorten all the others.
+        violation = jnp.maximum(violation, _PULL * problem.l1)
     bound, inverse = (_LONGEST_STEP + jnp.abs(params) / 4) / violation, basis.inverse_diagonal
     too_far = (inverse > bound) | ((inverse == 0) & (bound < jnp.inf))
     return basis._replace(inverse_diagonal=jnp.where(too_far, bound, inverse))
