@@ -2,7 +2,7 @@
 
 from ulr_jax.devices import block_cells
 from ulr_jax.fitting import correction
-from ulr_jax.fitting.features import Corrected, has_errors
+from ulr_jax.fitting.features import Corrected, has_errors, learns
 from ulr_jax.fitting.task import Task
 from ulr_jax.matrices.dense import LEAST_GRAM_ROWS
 
@@ -44,4 +44,4 @@ def samples_per_block(task: Task) -> int:
 
     Each has its own population, whose fit branches; under `vmap` it would take every branch.
     """
-    return 1 if has_errors(task) else fits_per_block(task)
+    return 1 if learns(task) else fits_per_block(task)

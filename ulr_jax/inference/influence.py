@@ -22,7 +22,8 @@ class Indirect(NamedTuple):
 
     Attributes:
         rows: (P, m), by each row's count.
-        variances: (P, ·), by one sd of each error variance that rests on few repeats.
+        variances: (P, ·), by one sd of each error variance that rests on few repeats, and then of
+            the weight of each outside validation row.
         moves: (P, PROBES), with each of `Units.probes`.
     """
 
@@ -67,10 +68,10 @@ def optimality(task: Task, training: TrainingSet, params: Array) -> Array:
 
 
 def equations_of(task: Task, training: TrainingSet, params: Array) -> tuple[Array, Array | None]:
-    """One model's estimating equations; and for SIMEX, the objective of its first fit."""
+    """One model's estimating equations; and if it is made of several fits, its objective."""
     if task.spec.likelihood.separate:
         task = task.with_spec(outcome="binary")
-    if task.spec.method != "simex":
+    if not task.spec.composite:
         # Firth's estimates take their errors from the likelihood's own information.
         return optimality(task.with_spec(firth=False), training, params), None
     # Through every fit behind it: the gradient of a unit quadratic around the solution.

@@ -29,10 +29,10 @@ from ulr_jax.inference.measurement import Sample
 from ulr_jax.inference.profiles import profile, shape_of_likelihood
 from ulr_jax.inference.rubin import measure_pooled, with_student_tails
 from ulr_jax.inference.table import Summary
-from ulr_jax.inference.terms import Term
 from ulr_jax.inference.units import Design
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.status import Status
+from ulr_jax.terms import Group
 from ulr_jax.tracing import AnyArray, is_concrete
 
 # A profile's work grows as the cube of this. Larger models get a note, unless they ask for them.
@@ -48,7 +48,8 @@ class Request(NamedTuple):
     reference: int | None
     intervals: str
     per: np.ndarray
-    terms: tuple[Term, ...]
+    feature_steps: np.ndarray
+    terms: tuple[Group, ...]
     cells: Census
 
 
@@ -81,7 +82,7 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
         rows, covariance, root = in_own_units(rows, measured, task.scaling.scale)
 
     xp, surface, spec = module_for(measured), measured.surface, model.spec
-    has_likelihood = not (spec.method == "simex" or spec.balanced or spec.class_weight is not None)
+    has_likelihood = not (spec.composite or spec.balanced or spec.class_weight is not None)
     fitted = (measured.status != Status.INVALID_INPUT) & has_likelihood
     targets = xp.asarray(task.targets)
     observations = xp.broadcast_to(design.observations(row_counts(task)), targets.shape)
@@ -95,6 +96,7 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
         log_likelihood=xp.where(fitted, -surface.total * surface.loss, np.nan),
         parameters=surface.rank,
         per=request.per,
+        feature_steps=request.feature_steps,
         status=status,
         penalised=measured.penalised,
         units=measured.units,
@@ -118,7 +120,11 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
 
 def _posed(model: Model, X: Any, task: Task, design: Design) -> tuple[Task, Design]:
     """The task in the model's scaling and, like the design, padded to share compiled programs."""
-    if model.population is not None and not _same(task.scaling, model.scaling):
+    if (
+        model.population is not None
+        and model.terms is None
+        and not _same(task.scaling, model.scaling)
+    ):
         # Changes of the population only make sense in the scaling that the model keeps it in.
         features = scale_features(X, None, model.method, model.scaling)[0]
         task = dataclasses.replace(task, features=features, scaling=model.scaling)
@@ -146,12 +152,17 @@ def _rows_and_tests(
         pooled = with_student_tails(rows, tests, members, measured.freedom, request.level)
         return *pooled, np.zeros(rows.coef.shape, bool)
     bent, resolved = shape_of_likelihood(measured, rows)
-    simex, penalised = spec.method == "simex", measured.penalised
-    if request.intervals == "profile" and (simex or (is_concrete(penalised) and penalised.any())):
-        raise ValueError("SIMEX and penalised fits have no profile likelihood: use bootstrap")
-    bent = bent & (not simex)
+    composite, penalised = spec.composite, measured.penalised
+    if request.intervals == "profile" and (
+        composite or (is_concrete(penalised) and penalised.any())
+    ):
+        raise ValueError(
+            "SIMEX, cuts of uncertain features and penalised fits have no profile likelihood:"
+            " use bootstrap"
+        )
+    bent = bent & (not composite)
     small = measured.covariance.shape[-1] <= _MOST_PROFILED
-    if request.intervals == "wald" or simex or not (small or request.intervals == "profile"):
+    if request.intervals == "wald" or composite or not (small or request.intervals == "profile"):
         return rows, tests, bent
     wanted = resolved if spec.firth or request.intervals == "profile" else bent
     if is_concrete(wanted) and not wanted.any():

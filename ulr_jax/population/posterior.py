@@ -1,15 +1,20 @@
 """Each row's true features, given its readings and the population."""
 
+from collections.abc import Callable
 from types import ModuleType
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ulr_jax.measurement.description import FAR, safe_sqrt
+from ulr_jax.measurement.description import FAR, safe_sqrt, surely_none
 from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
+from ulr_jax.measurement.substudies import Misclassification, find
 from ulr_jax.population.conditioning import Conditional, Evidence, condition
+from ulr_jax.population.instruments.learning import calibrated, known_part
+from ulr_jax.population.instruments.prevalence import Prevalence
 from ulr_jax.population.population import Population, placement
 from ulr_jax.population.row_algebra import diagonal, dot, outer, stretch, total
 from ulr_jax.population.rows import log_softmax, map_leading, on_host, suits_numpy, to_host
@@ -27,18 +32,62 @@ from ulr_jax.programs import stage
 from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, is_concrete, namespace
 
+T = TypeVar("T")
+
 
 def true_features(
     readings: Readings,
     population: Population,
     labels: AnyArray | None = None,
     counts: AnyArray | None = None,
+    even: tuple[int, ...] = (),
 ) -> Posterior:
     """The posterior of each row, before its label is seen.
 
     Training rows pass their (T, m) `labels` and their `counts`. A label then serves only to read
     the row's error bars, which may depend on it; that of a row with no count is never used.
+    The columns in `even` are left on their even scale, where their posterior is nearest a normal.
     """
+    readings = with_instruments(readings, population)
+    posterior = continuous_features(readings, population, labels, counts, even)
+    binary = find(Misclassification, readings.substudies)
+    if binary is None:
+        return posterior
+    prevalence = find(Prevalence, population.instruments)
+    known_part(binary, prevalence, Prevalence)
+    assert prevalence is not None
+    bent = even and not surely_none(population.basis.scale.bent)
+    scaled = continuous_features(readings, population, labels, counts) if bent else None
+    return _run(Prevalence.joined, _joined, readings, prevalence, binary, posterior, scaled)
+
+
+def with_instruments(readings: Readings, population: Population) -> Readings:
+    """The readings, `calibrated` by what the population has learned of their errors."""
+    if not (readings.substudies or population.instruments):
+        return readings
+    return _run(calibrated, _calibrated, readings, readings, population.instruments)
+
+
+def _run(
+    function: Callable[..., T], staged: Callable[..., T], like: Readings, *inputs: object
+) -> T:
+    with on_host(like, *inputs) as now:
+        if now:
+            return function(*to_host(inputs))
+    return staged(*inputs)
+
+
+_calibrated, _joined = stage(calibrated), stage(Prevalence.joined)
+
+
+def continuous_features(
+    readings: Readings,
+    population: Population,
+    labels: AnyArray | None,
+    counts: AnyArray | None,
+    even: tuple[int, ...] = (),
+) -> Posterior:
+    """`true_features` of calibrated readings, with zeros for the misclassified columns."""
     layout = layout_for(readings, population)
     if not layout.noisy:
         return _exact(readings)
@@ -47,8 +96,8 @@ def true_features(
     inputs = (readings, population, *((labels, counts) if layout.barred else (None, None)))
     with on_host(*inputs) as now:
         if now:
-            return _posterior(*to_host(inputs), layout)
-    return _staged(*inputs, layout=layout)
+            return _posterior(*to_host(inputs), layout, even)
+    return _staged(*inputs, layout=layout, even=even)
 
 
 def layout_for(readings: Readings, population: Population) -> Layout:
@@ -94,11 +143,17 @@ def _posterior(
     labels: AnyArray | None,
     counts: AnyArray | None,
     layout: Layout,
+    even: tuple[int, ...],
 ) -> Posterior:
     xp, dtype = namespace(readings, population), readings.values.dtype
     local = localise(readings, population, layout, labels, counts)
     at = np.array(layout.noisy, int)
     values = readings.values.T[at]
+    if even and isinstance(scale := local.units.scale, Scale):
+        kept = np.isin(at, even)[:, None]
+        values = xp.where(kept, scale.forward(values)[0], values)
+        scale = scale._replace(power=xp.where(kept, 1, scale.power))
+        local = local._replace(units=local.units._replace(scale=scale))
     size = block_size(local.evidence.numbers_per_row, readings.sharded)
     if xp is np and suits_numpy(
         len(values.T), local.evidence.numbers_per_row * len(local.mixture.gates)
@@ -190,12 +245,14 @@ def _in_scaled_units(
 _staged_moments = stage(_moments, static=("size",))
 
 
-@stage(static=("layout",))
+@stage(static=("layout", "even"))
 def _staged(
     readings: Readings,
     population: Population,
     labels: jax.Array | None,
     counts: jax.Array | None,
     layout: Layout,
+    even: tuple[int, ...],
 ) -> Posterior:
-    return _posterior(jax.tree.map(jnp.asarray, readings), population, labels, counts, layout)
+    readings = jax.tree.map(jnp.asarray, readings)
+    return _posterior(readings, population, labels, counts, layout, even)
