@@ -52,7 +52,7 @@ def small_additive(rng, truth):
 
 
 def missing(rng, truth):
-    readings = additive(rng, truth).value
+    readings = additive(rng, truth).value.copy()
     readings[rng.random(len(truth)) < 0.3, 0] = np.nan
     return ulr.Gaussian(pd.DataFrame(readings, columns=truth.columns), {"x": ERROR_SD})
 

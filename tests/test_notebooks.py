@@ -24,6 +24,10 @@ assert plain.coef[0] < 0.7 and plain.coef[1] > 0.4
 np.testing.assert_allclose(latent.coef, [1.5, 0], atol=0.2)
 assert log_loss(y_new, predicted["latent"]) < log_loss(y_new, predicted["plain"])
 """,
+    "nutrition_study": """
+curve = ulr.risk_curve(summary, data.X, "fibre", grams)
+assert abs(curve.risk - truth).max() < 0.06 and (summary.coef[:2] < summary.plain.coef[:2]).all()
+""",
     "tuning_penalties": """
 assert trail[-1][:2].max() < trail[-1][2:].min()
 assert test_loss(trail[-1][group]) < test_loss(trail[0][group])

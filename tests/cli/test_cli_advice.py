@@ -243,7 +243,7 @@ def test_classes_that_look_like_counts_can_be_declared(run, numbers):
 
 def test_a_definition_from_an_uncertain_column_and_one_that_replaces_its_sources(run):
     write({"x": SMOKER, "z": 1, "y": SICK})
-    assert "uses 'x', which is uncertain" in run(f"{FIT} --sd x=0.7 --define xz=x*z", 1)
+    assert "make it a term" in run(f"{FIT} --sd x=0.7 --sd xz=1 --define xz=x*z", 1)
     output, row = summary(run, f"{FIT} --define xz=x*z")
     assert "because a definition uses them: x, z" in output
     assert row.odds_ratio == pytest.approx(9, rel=1e-4)

@@ -135,6 +135,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="MODEL", help="save the model, for predict")
     add("--summary", metavar="FILE", help="write the coefficients; for a paper, as .md or .tex")
     add("--plot", metavar="FILE", help="draw the odds ratios, as .png, .pdf or .svg")
+    add("--effect", metavar="FEATURE", help="with --plot, draw this one's dose-response curve")
     _training_options(parser, "rows that share a value are not independent")
     add = _model_options(parser)
     add("--l1", type=_strength, default=0.0, help="lasso strength (default: 0)")
@@ -202,6 +203,9 @@ def _training_options(parser: argparse.ArgumentParser, groups_mean: str) -> None
 
 def _model_options(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add = parser.add_argument_group("model").add_argument
+    add("--formula", help="the label and the terms: 'y ~ dose * sex + cr(age, df=4)'")
+    points = "to average terms over, if they are curved in an uncertain column"
+    add("--points", type=_count(4, 4096), metavar="N", help=points)
     add("--standardize", action="store_true", help="penalise as if features had sd 1")
     add("--firth", action="store_true", help="Firth's correction, for rare or separated classes")
     add("--multiclass", choices=("softmax", "vote", "normalized"), default="softmax")

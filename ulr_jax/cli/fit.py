@@ -28,6 +28,7 @@ def run(arguments: Namespace) -> None:
     label = data.columns.label
     assert label is not None
     options, request = inputs.fit_options(arguments, data), _request(arguments, data)
+    effect = _effect(arguments, data)
     key = jax.random.key(arguments.seed)
     with blaming(arguments.data):
         model = ulr.fit(data.X, data.y, key=key if arguments.method else None, **options)
@@ -52,7 +53,9 @@ def run(arguments: Namespace) -> None:
         reports.write_typeset(arguments.summary, summary, label)
     elif arguments.summary:
         files.write_table(arguments.summary, table)
-    if arguments.plot:
+    if effect is not None:
+        reports.write_effect(arguments.plot, summary, data.X, effect, data.weights)
+    elif arguments.plot:
         reports.write_odds_ratios(arguments.plot, summary, label)
 
     terminal.show(inputs.headline(arguments.data, data) + "\n")
@@ -78,6 +81,16 @@ def _request(arguments: Namespace, data: Data) -> dict[str, Any]:
     request = {name: getattr(data, name) for name in ("weights", "groups", "strata")}
     request |= {name: getattr(arguments, name) for name in ("sampling_weights", "level")}
     return request | {"intervals": arguments.intervals, "per": per or None, "categories": levels}
+
+
+def _effect(arguments: Namespace, data: Data) -> str | None:
+    """The feature of --effect, checked before any work."""
+    if arguments.effect is None:
+        return None
+    if arguments.plot is None:
+        raise ValueError("--effect needs --plot FILE, to draw the curve in")
+    with blaming(arguments.data):
+        return cells.find(pd.DataFrame(columns=data.columns.names), arguments.effect)
 
 
 def _summary(model: "ulr.Model", data: Data, request: dict[str, Any]) -> "ulr.Summary | None":

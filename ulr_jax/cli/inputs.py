@@ -22,7 +22,7 @@ _BY_NAME |= {name: name for name in ("validated", "misclassified", "reliability"
 _NEGATIVE = ("used_label", "visits")  # For these, False is not the default.
 _FIT_OPTIONS = (
     *("l1", "l2", "standardize", "firth", "sensitivity", "specificity"),
-    *("multiclass", "method", "solver", "max_steps"),
+    *("multiclass", "method", "solver", "max_steps", "points"),
 )
 
 
@@ -80,6 +80,7 @@ def read_training_data(arguments: Namespace, **further: Any) -> Data:
         arguments.data,
         arguments,
         **{keyword: by_name(arguments, option) for option, keyword in _BY_NAME.items()},
+        formula=arguments.formula or ("." if arguments.define else None),
         subject=arguments.subject,
         trials=arguments.trials,
         allow_missing=arguments.allow_missing,
@@ -94,7 +95,11 @@ def fit_options(arguments: Namespace, data: Data) -> dict[str, Any]:
     """The keywords of `ulr.fit`, apart from its key."""
     label = data.columns.label
     given = {name: getattr(arguments, name) for name in _FIT_OPTIONS}
-    return given | {"weights": data.weights, "num_classes": label and label.num_classes}
+    return given | {
+        "terms": data.columns.terms,
+        "weights": data.weights,
+        "num_classes": label and label.num_classes,
+    }
 
 
 def read_data(path: str, arguments: Namespace, **further: Any) -> Data:
@@ -130,8 +135,6 @@ def read_data(path: str, arguments: Namespace, **further: Any) -> Data:
 def _table_data(path: str, arguments: Namespace, options: dict[str, Any]) -> Data:
     table = read_table(path, arguments, map(options.get, ("groups", "strata", "subject")))
     with blaming(path):
-        if arguments.label is None:
-            raise ValueError(f"name the outcome with --label: {cells.listing(table.columns)}")
         data = frames.training_data(table, positive=arguments.positive, **options)
     return Data(
         data.X,

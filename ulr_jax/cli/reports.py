@@ -2,11 +2,15 @@
 
 import importlib.util
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import ulr_jax as ulr
 from ulr_jax.atomic import replacing
 from ulr_jax.files.errors import blaming
 from ulr_jax.frames import Label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FIGURES = ("png", "pdf", "svg", "eps", "tif", "tiff", "jpg", "jpeg")
 # The package with which pandas writes each.
@@ -56,5 +60,21 @@ def write_odds_ratios(path: str, summary: "ulr.Summary", label: Label) -> None:
             odds_ratios(summary, ax, target=at if label.num_classes else None)
             if label.num_classes:
                 ax.set_title(style.literal(f"{label.name} = {label.classes[at]}"), loc="left")
-        with replacing(path) as stream:
-            figure.savefig(stream, format=_suffix(path), dpi=200)
+        _save(path, figure)
+
+
+def write_effect(path: str, summary: "ulr.Summary", X: Any, feature: str, weights: Any) -> None:
+    """One feature's dose-response curve."""
+    from matplotlib.figure import Figure
+
+    from ulr_jax.plot import effect
+
+    figure = Figure((6.4, 4.2), layout="constrained")
+    with blaming(path):
+        effect(summary, X, feature, figure.subplots(), weights=weights)
+        _save(path, figure)
+
+
+def _save(path: str, figure: "Figure") -> None:
+    with replacing(path) as stream:
+        figure.savefig(stream, format=_suffix(path), dpi=200)

@@ -98,7 +98,7 @@ def _tree(factor: Any) -> ast.expr:
     return tree if isinstance(tree, ast.Call | ast.Constant) else call("I", tree)
 
 
-def call(name: str, argument: ast.expr, **options: str) -> ast.Call:
+def call(name: str, argument: ast.expr, /, **options: str) -> ast.Call:
     keywords = [ast.keyword(key, ast.Constant(value)) for key, value in options.items()]
     return ast.Call(ast.Name(name), [argument], keywords)
 

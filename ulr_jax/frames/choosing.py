@@ -1,6 +1,7 @@
 """`describe`: settles what each column of a table is."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ulr_jax.frames import cells, censoring, companions, definitions
+from ulr_jax.frames import cells, censoring, companions, definitions, terms
 from ulr_jax.frames.columns import Columns
 from ulr_jax.frames.declaring import declared_features, with_freedom
 from ulr_jax.frames.features import Feature
@@ -37,6 +38,7 @@ def describe(
     frame: Table,
     *,
     label: str | None = None,
+    formula: str | None = None,
     positive: Any = None,
     features: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
@@ -72,6 +74,8 @@ def describe(
     Args:
         frame: The training table: pandas, polars or pyarrow.
         label: The outcome's column.
+        formula: The model, such as "y ~ dose * sex + cr(age, df=4)", in which a dot is the default
+            features. It chooses the features, and `Columns.terms` is then what `fit` takes.
         positive: The positive class, which is set against all the others.
         features: The features, in order; those of the options below are always used. By default,
             every column that has no other role.
@@ -98,7 +102,8 @@ def describe(
         categorical: Columns whose values, even numbers, are categories exactly as spelled.
         reference: A column of categories to the one that the others are compared with.
         define: A new name to a formula over exact columns, such as "log(a / b)". Those leave the
-            default features, as `Columns.notes` says.
+            default features, as `Columns.notes` says. With a `formula`, if only ".", it may use
+            uncertain columns too, and is then a term.
         missing: Codes that stand for an empty cell, such as -999; or a column to its own codes.
         allow_missing: Treat empty cells of exact columns, and readings whose error is empty, as
             unknown, instead of refusing them.
@@ -123,38 +128,49 @@ def describe(
             "draws go with --used-label if the label was used to make them, as in multiple"
             " imputation, or else with --no-used-label (used_label= in Python). Give both or none"
         )
+    formula, label = terms.split_label(formula, label)
+    stated: dict[str, Any] = {"sd": sd, "errors": errors, "interval": intervals}
+    stated |= {"replicates": replicates, "validated": validated, "misclassified": misclassified}
+    stated |= {"reliability": reliability, "draws": draws, "flag": flags, "limit": limits}
+    frame, as_terms = without_codes(frame, codes, subject), {}
+    if formula is not None and formulas:
+        shows_errors = functools.partial(_shows_errors, frame, allow_missing, subject)
+        formulas, as_terms = terms.sort_definitions(
+            frame, formulas, stated, (label, subject), shows_errors
+        )
     made = [*(intervals or ()), *(replicates or ()), *(draws or ())]
     ancestors = definitions.ancestry(frame, formulas, made)
-    frame = with_formulas(without_codes(frame, codes, subject), formulas, training=True)
+    frame = with_formulas(frame, formulas, training=True)
     exact_levels = {cells.find(frame, name) for name in cells.listed(categorical)}
     references = {cells.find(frame, name): level for name, level in (reference or {}).items()}
     label, subject = (name and cells.find(frame, name) for name in (label, subject))
-    taken = {cells.find(frame, name) for name in cells.listed(exclude)} | {label, subject}
+    declared = declared_features(frame, stated)
+    known, notes = [*frame.columns, *declared, *as_terms], list[str]()
+    taken = {terms.find(known, name) for name in cells.listed(exclude)} | {label, subject}
 
-    stated: dict[str, Any] = {
-        "sd": sd,
-        "errors": errors,
-        "interval": intervals,
-        "replicates": replicates,
-    }
-    stated |= {"validated": validated, "misclassified": misclassified}
-    stated |= {"reliability": reliability, "draws": draws}
-    declared = declared_features(frame, stated | {"flag": flags, "limit": limits})
-    notes: list[str] = []
-    if features is None:
+    def default_names() -> list[str]:
+        if features is not None:
+            names = [terms.find(known, name) for name in cells.listed(features)]
+            behind = terms.sources_of(as_terms)
+            return list(dict.fromkeys([*names, *(n for n in declared if n not in behind)]))
         used = {source for name in ancestors for source in ancestors[name] - {name}}
-        names, consumed, notes = _default_names(frame, declared, taken, used)
-        if left_out := [name for name in consumed if name not in ancestors]:
+        replaced = terms.replaced_columns(as_terms)
+        names, consumed, found = _default_names(frame, declared, taken, used | replaced)
+        notes.extend(found)
+        if left_out := [
+            n for n in dict.fromkeys([*consumed, *sorted(replaced)]) if n not in ancestors
+        ]:
             notes.append(
                 f"Left out of the features, because a definition uses them: {', '.join(left_out)}."
                 " To keep them, list the features."
             )
-    else:
-        known = {cells.fold(name): name for name in declared}
-        names = [
-            name if name in frame else known.get(cells.fold(name)) or cells.find(frame, name)
-            for name in cells.listed(features)
-        ]
+        names = [*names, *declared, *(name for name in as_terms if name not in taken)]
+        return [name for name in dict.fromkeys(names) if name not in replaced]
+
+    parsed = None
+    if formula is not None and (as_terms or formula != terms.EVERY_FEATURE):
+        parsed = terms.resolve(formula, default_names, known, as_terms)
+    names = default_names() if parsed is None else parsed.columns
     subjects = None if subject is None else frame[subject]
 
     def infer(name: str) -> Feature:
@@ -165,7 +181,7 @@ def describe(
             return _with_reference(feature, references[name]) if name in references else feature
         return _measured(column, kind, allow_missing, subjects)
 
-    inputs = tuple(declared.get(name) or infer(name) for name in dict.fromkeys([*names, *declared]))
+    inputs = tuple(declared.get(name) or infer(name) for name in names)
     inputs = with_freedom(frame, inputs, df)
     definitions.refuse_uncertain_sources(inputs, declared, ancestors)
     if unused := references.keys() - {each.name for each in inputs if each.kind == "category"}:
@@ -179,6 +195,8 @@ def describe(
         notes.append(f"Taken as repeated readings of each {subject}: {', '.join(repeated)}.")
     columns = Columns(inputs, None, formulas, subject, error, codes, allow_missing, tuple(notes))
     columns = dataclasses.replace(columns, used_label=bool(used_label), visits=bool(visits))
+    if parsed is not None:
+        columns = dataclasses.replace(columns, terms=terms.over_features(parsed, inputs))
     check_features(columns, label)
     if label is None:
         return columns
@@ -223,6 +241,16 @@ def _default_names(
     notes = companions.check_companions(frame, free, {*free, *declared}, consumed)
     kept = set(free) | set(owner)
     return [owner.get(name, name) for name in frame.columns if name in kept], consumed, notes
+
+
+def _shows_errors(frame: pd.DataFrame, allow_missing: bool, subject: str | None, name: str) -> bool:
+    """Whether a column that no option names would be an uncertain feature."""
+    column = frame[name]
+    if (kind := _kind_of_cells(column)) == "category":
+        return False
+    subjects = subject and frame[cells.find(frame, subject)]
+    kind = _measured(column, kind, False, subjects).kind
+    return kind != "exact" or (allow_missing and column.isna().any())
 
 
 def _category(column: pd.Series, declared: bool, exact: bool) -> Feature:

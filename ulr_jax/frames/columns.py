@@ -33,6 +33,7 @@ class Columns:
         allow_missing: Whether a reading without its error is missing, rather than refused.
         notes: What `describe` did that a reader should know, a sentence each. They are not saved.
         used_label, visits: As in `Draws` and `Replicates`.
+        terms: The model's formula over the features, to pass to `fit` as `terms=`; or None.
     """
 
     inputs: tuple[Feature, ...]
@@ -45,6 +46,7 @@ class Columns:
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     used_label: bool = False
     visits: bool = True
+    terms: str | None = None
 
     @property
     def names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Where defined columns come from. One made from an uncertain column is refused.
+"""Where defined columns come from. One made from an uncertain column can only be a term.
 
 Its error is tied to that column's, so it is wrong to treat it as exact, and also to give it an
 error of its own: either can reverse a coefficient's sign.
@@ -65,6 +65,6 @@ def refuse_uncertain_sources(
 def _refusal(name: str, cause: str) -> ValueError:
     return ValueError(
         f"the definition of {name!r} {cause}. The fit cannot allow for an error that two features"
-        f" share, even if {name!r} has an sd of its own: remove the definition. For an interaction"
-        " with a category, fit each category by itself, with --where"
+        f" share, even if {name!r} has an sd of its own: make it a term of the model, without"
+        " an sd. In Python, add formula='.', and pass the columns' terms to fit"
     )

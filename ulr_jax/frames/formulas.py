@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from ulr_jax.data import formulas as trees
 from ulr_jax.frames import cells, censoring
 
 Formulas: TypeAlias = Sequence[tuple[str, str]]
@@ -47,25 +48,27 @@ def _parsed(formula: str) -> Iterator[ast.expr]:
         ) from None
 
 
+class _QuotedNames(ast.NodeTransformer):
+    """Quoted text is a column's name, unless a column is tested for being equal to it."""
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        return ast.Name(node.value) if isinstance(node.value, str) else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) > 1 or type(node.ops[0]) in _COMPARISONS:
+            return self.generic_visit(node)
+        return ast.Compare(self.visit(node.left), node.ops, node.comparators)
+
+
+def as_tree(formula: str) -> ast.expr:
+    """The formula's syntax, with a name for each column."""
+    with _parsed(formula) as tree:
+        return _QuotedNames().visit(tree)
+
+
 def names_in(formula: str) -> list[str]:
     """The columns that a formula reads, as it spells them."""
-
-    def walk(node: ast.AST) -> Iterator[str]:
-        match node:
-            case ast.Name(name) | ast.Constant(str() as name):
-                yield name
-                return
-            case ast.Call(_, arguments):
-                children = list[ast.AST](arguments)
-            case ast.Compare(left, [operator], [right]) if type(operator) not in _COMPARISONS:
-                children = [left, *(item for item in _choices(right) if _text(item) is None)]
-            case _:
-                children = list(ast.iter_child_nodes(node))
-        for child in children:
-            yield from walk(child)
-
-    with _parsed(formula) as tree:
-        return list(dict.fromkeys(walk(tree)))
+    return list(dict.fromkeys(trees.names_in(as_tree(formula))))
 
 
 def quoted(source: str | float) -> str:
@@ -147,7 +150,8 @@ class _Evaluator:
                 column = self.column(name)
                 inexact = censoring.marks_limit(column) | cells.matching(column, cells.PLUS_MINUS)
                 cause = (
-                    "is uncertain, and a formula takes only exact columns: use this one as it is"
+                    "is uncertain, and a defined column takes only exact ones. To make it a term of"
+                    " the model, add formula='.', and pass the columns' terms to fit"
                 )
                 cells.refuse(column, inexact, cause)
                 return cells.numbers(column)

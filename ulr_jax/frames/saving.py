@@ -20,7 +20,10 @@ def save(path: AnyPath, model: "Model", columns: Columns) -> None:
     from ulr_jax.fitting import storage
 
     if not _goes_with(model, columns):
-        raise ValueError(f"the model was not fitted to these columns' features, {columns.names}")
+        raise ValueError(
+            f"the model was not fitted to these columns' features, {columns.names}"
+            + f", with terms={columns.terms!r}" * bool(columns.terms)
+        )
     storage.save(path, model, metadata={"columns": columns.to_dict()})
 
 
@@ -28,7 +31,7 @@ def _goes_with(model: "Model", columns: Columns) -> bool:
     """A formula need not use every feature."""
     names = list(getattr(model, "feature_names", None) or ())
     if getattr(model, "terms", None) is None:
-        return names == columns.names
+        return names == columns.names and columns.terms is None
     return bool(names) and set(names) <= set(columns.names)
 
 

@@ -13,6 +13,7 @@ from ulr_jax.frames.declaring import column_or_number
 from ulr_jax.frames.labels import Label, refuse_successes
 from ulr_jax.frames.rows import complete_rows, rows_where
 from ulr_jax.frames.tables import Table, as_pandas, missing_codes
+from ulr_jax.frames.terms import split_label
 
 
 class TrainingData(NamedTuple):
@@ -37,11 +38,17 @@ class TrainingData(NamedTuple):
     rows: pd.Index | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def terms(self) -> str | None:
+        """For `fit`, if a formula was given."""
+        return self.columns.terms
+
 
 def training_data(
     frame: Table,
     *,
-    label: str,
+    label: str | None = None,
+    formula: str | None = None,
     where: str | None = None,
     drop_incomplete: bool = False,
     trials: str | float | None = None,
@@ -55,6 +62,7 @@ def training_data(
     Args:
         frame: The training table: pandas, polars or pyarrow.
         label: The outcome's column.
+        formula: As in `describe`. It may name the label.
         where: Keep the rows in which this formula holds, such as "age >= 18 and site != 'B'".
         drop_incomplete: Drop rows that lack a label, weight, group or feature. With
             `allow_missing`, rows that lack only numeric features are kept.
@@ -76,7 +84,11 @@ def training_data(
         >>> data.notes
         ('Dropped 1 of 4 rows as incomplete. Missing: dose in 1.',)
     """
-    frame = as_pandas(frame)
+    frame, (options["formula"], label) = as_pandas(frame), split_label(formula, label)
+    if label is None:
+        raise ValueError(
+            f"name the outcome with {cells.option('label')}: {cells.listing(frame.columns)}"
+        )
     # Enough to compute any column, before the rows that settle the features are known.
     bare = Columns(
         (),

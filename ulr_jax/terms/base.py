@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -40,6 +40,9 @@ class Terms:
         normal, drawn: The features whose posterior is normal, and those that have draws.
         intervention: Applied to the features first, for effects.
     """
+
+    sharp: ClassVar[bool] = True
+    """Whether `evaluate` ignores its `step`."""
 
     features: tuple[str, ...] = static()
     names: tuple[str, ...] = static()

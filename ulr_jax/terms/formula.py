@@ -42,6 +42,8 @@ class Formula(Terms):
         learned: The values of `statistics`; None until `learn`.
     """
 
+    sharp = False
+
     text: str = static()
     nodes: tuple[Node, ...] = static()
     grouped: tuple[Group, ...] = static()

@@ -45,7 +45,7 @@ class Plan(NamedTuple):
         """Without a `closed_form` for a normal logit, every noisy feature gets points."""
         curved = terms.curved(terms.normal) if closed_form else terms.normal
         jumps = not set(curved).isdisjoint(terms.stepped())
-        points = terms.points or default_points(len(curved), jumps)
+        points = terms.points or default_points(len(curved), jumps, terms.sharp)
         return cls(curved, tuple(at for at in terms.normal if at not in curved), points, sharded)
 
     @property

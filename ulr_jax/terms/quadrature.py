@@ -27,8 +27,10 @@ class Rule(NamedTuple):
         return max(5 / len(self.weights), 0.05)
 
 
-def default_points(dimensions: int, jumps: bool) -> int:
-    return (1, 24, 96, 192, 256)[min(dimensions, 4)] * (2 if jumps and 0 < dimensions < 3 else 1)
+def default_points(dimensions: int, jumps: bool, sharp: bool) -> int:
+    """Terms that jump need more, and most if nothing smooths the jumps between the points."""
+    rough = (1, 128, 256) if sharp else (1, 48, 192)
+    return (*(rough if jumps else (1, 24, 96)), 256)[min(dimensions, 3)]
 
 
 @functools.lru_cache(maxsize=32)
