@@ -14,6 +14,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from bench.harness import data_file
 from ulr_jax import apps
 from ulr_jax.apps import examples
+from ulr_jax.apps.links import read_links
 
 BASKETS = {"link": "basket", "entity": "item"}
 
@@ -22,36 +23,82 @@ def table(name):
     return pd.read_csv(data_file(f"links/{name}.csv"), keep_default_na=False)
 
 
-def groceries(held_out=(0,)):
+def split(frame, held_out=(0,)):
     """Training baskets, and those of the last held-out residue. One-item baskets are dropped."""
-    frame = table("groceries")
     frame = frame[frame.groupby("basket")["item"].transform("size") > 1]
     residue = frame["basket"] % 10
     return frame[~residue.isin(held_out)], frame[residue == held_out[-1]]
+
+
+def groceries(held_out=(0,)):
+    return split(table("groceries"), held_out)
 
 
 def holds(frame, items):
     return pd.crosstab(frame["basket"], frame["item"]).reindex(columns=items, fill_value=0) > 0
 
 
-def hidden_ranks(model, test):
-    """The mid-rank of one hidden item of each basket."""
-    ranks = []
-    for basket, items in test.groupby("basket")["item"]:
-        items = sorted(items)
-        hidden = items.pop(basket // 10 % len(items))
-        scores = model.recommend(items, k=None).round(10)
-        ranks.append(scores.rank(ascending=False).get(hidden, np.inf))
-    return np.array(ranks)
+def hidden_ranks(effects, intercept, train, test):
+    """The mid-rank of each item of each test basket, when it alone is hidden.
+
+    Returns:
+        A table of ranks, infinite for an item unseen in training. `chosen` marks one item a basket.
+    """
+    items, rows = train.entities, []
+    for basket, names in test.groupby("basket")["item"]:
+        places = items.get_indexer(sorted(names))
+        for at, hidden in enumerate(places):
+            given = np.setdiff1d(places, [hidden, -1])
+            scores = (effects[given].sum(axis=0, dtype=float) + intercept).round(10)
+            scores[given] = -np.inf
+            rank = np.sum(scores > scores[hidden]) + (np.sum(scores == scores[hidden]) + 1) / 2
+            rows.append((rank if hidden >= 0 else np.inf, at == basket // 10 % len(places)))
+    return pd.DataFrame(rows, columns=["rank", "chosen"])
+
+
+def ease(links, strength):
+    """Steck's EASE with an intercept: ridge least squares of each column on the others."""
+    X = links.matrix
+    mean = X.mean(axis=0).astype(float)
+    gram = (X.T @ X).toarray() - X.shape[0] * np.outer(mean, mean)
+    precision = np.linalg.inv(gram + strength * np.eye(len(mean)))
+    effects = -precision / precision.diagonal()
+    np.fill_diagonal(effects, 0)
+    return effects, mean - mean @ effects
+
+
+def against_ease(frame, min_links):
+    """Our defaults, and EASE at the strength that is best on validation baskets."""
+
+    def read(part):
+        return apps.link_completion.frequent(read_links(part, **BASKETS), min_links)
+
+    inner, validation = split(frame, (0, 1))
+    inner = read(inner)
+    strength = max(
+        (1, 3, 10, 30, 100, 300),
+        key=lambda each: np.mean(1 / hidden_ranks(*ease(inner, each), inner, validation)["rank"]),
+    )
+    train, test = split(frame)
+    model, train = apps.link_completion.fit(train, **BASKETS, min_links=min_links), read(train)
+    ours = hidden_ranks(model.effects.to_numpy(), model.intercept.to_numpy(), train, test)
+    theirs = hidden_ranks(*ease(train, strength), train, test)
+    for name, rows in (("one item", ours["chosen"]), ("every item", ours.index)):
+        first, second = ours["rank"][rows], theirs["rank"][rows]
+        error = np.std(1 / first - 1 / second) / len(first) ** 0.5
+        yield f"MRR, {name} ({len(first)} queries, C = {model.C:.3f})", np.mean(1 / first)
+        yield f"the same, EASE (λ = {strength}, paired se {error:.4f})", np.mean(1 / second)
+        yield f"recall@10, {name}", np.mean(first <= 10)
+        yield "the same, EASE", np.mean(second <= 10)
 
 
 def completion():
-    train, test = groceries()
-    model = apps.link_completion.fit(train, **BASKETS)
-    ranks = hidden_ranks(model, test)
-    error = np.std(1 / ranks) / len(ranks) ** 0.5
-    yield f"MRR ({len(ranks)} queries, C = {model.C:.3f}, se {error:.3f})", np.mean(1 / ranks)
-    yield "recall@10", np.mean(ranks <= 10)
+    yield from against_ease(table("groceries"), 1)
+
+
+def coauthors():
+    frame = table("vis_coauthors").rename(columns={"paper": "basket", "author": "item"})
+    yield from against_ease(frame.drop_duplicates(), 2)
 
 
 def deletion():
@@ -187,7 +234,7 @@ def quiz(held_out=(0,)):
         yield f"log loss on {items}, ten most common", fixed.mean()
 
 
-FIGURES = (deletion, completion, friends, aliases, activity, similarity, video, quiz)
+FIGURES = (deletion, completion, coauthors, friends, aliases, activity, similarity, video, quiz)
 
 
 def main():

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from ulr_jax import apps
@@ -78,16 +79,26 @@ def test_bad_tables_are_explained(baskets, call):
         call(baskets.to_numpy(), **COLUMNS)
 
 
-def test_each_model_matches_scikit_learn_without_its_own_column(baskets, completion):
+@pytest.fixture(scope="module")
+def slopes(baskets):
+    """scikit-learn's model of each column's entity, with the half an empty link that ours add."""
     table = pd.crosstab(baskets["link"], baskets["entity"]).clip(upper=1)
     table.loc[-1] = 0
     weights = np.where(table.index < 0, 0.5, 1)
-    assert not np.diag(completion.effects).any()
-    for name in NAMES:
+    slopes = pd.DataFrame(0.0, table.columns, table.columns)
+    for name in table:
         others = table.drop(columns=name)
         peer = LogisticRegression(tol=1e-8).fit(others, table[name], weights)
-        ours = others @ completion.effects[name].drop(name) + completion.intercept[name]
-        np.testing.assert_allclose(ours[:-1], peer.decision_function(others)[:-1], atol=0.05)
+        slopes.loc[others.columns, name] = peer.coef_[0]
+    return slopes
+
+
+def test_effects_are_the_mean_of_both_directions_and_keep_the_counts(baskets, completion, slopes):
+    table = pd.crosstab(baskets["link"], baskets["entity"]).clip(upper=1)
+    assert not np.diag(completion.effects).any()
+    np.testing.assert_allclose(completion.effects, (slopes + slopes.T) / 2, atol=0.03)
+    chances = expit(table @ completion.effects + completion.intercept)
+    np.testing.assert_allclose(chances.sum(), table.sum(), rtol=2e-3)
 
 
 def test_recommendations_are_ranked_named_and_new(completion):
@@ -124,9 +135,9 @@ def test_the_default_ridge_loosens_with_association():
     assert association_variance(loose) > 1 > 0.1 > association_variance(tight)
 
 
-def test_deletion_is_blind_to_its_target_and_finds_where_it_was(baskets, completion):
+def test_deletion_is_blind_to_its_target_and_finds_where_it_was(baskets, slopes):
     model = link_deletion.fit(baskets, **COLUMNS, target="milk", C=1.0)
-    np.testing.assert_allclose(model.coef[NAMES], completion.effects["milk"][NAMES], atol=0.03)
+    np.testing.assert_allclose(model.coef[NAMES], slopes["milk"][NAMES], atol=0.03)
     without = baskets[baskets["entity"] != "milk"]
     pd.testing.assert_series_equal(model.score(without), model.score(baskets))
     holders = baskets.loc[baskets["entity"] == "milk", "link"]

@@ -9,7 +9,6 @@ from bench import apps_quality
     ("name", "floors"),
     [
         ("deletion", [0.65]),
-        ("completion", [0.185]),
         ("friends", [0.865, 0.12]),
         ("aliases", [0.895]),
         ("activity", [0.97]),
@@ -22,6 +21,11 @@ def test_quality(data_folder, name, floors):
         pytest.importorskip("rapidfuzz")
     for floor, (figure, value) in zip(floors, getattr(apps_quality, name)(), strict=False):
         assert value >= floor, figure
+
+
+def test_completion_is_level_with_ease(data_folder):
+    protocol, _, _, _, ours, ease, *_ = (value for _, value in apps_quality.completion())
+    assert protocol >= 0.185 and ours > ease - 0.001  # That is one paired standard error.
 
 
 def test_the_adaptive_quiz_beats_the_commonest_questions(data_folder):

@@ -149,10 +149,24 @@ def load(folder, name):
     return x, (labels > (10 if name == "news20" else 0)).astype(int)
 
 
-@pytest.mark.parametrize("name", ["heart_scale", "a1a", "internet_ads", "news20"])
+# Each solver meets narrow data and wide data. Every further pair would be another compilation.
+SOLVERS = {
+    "heart_scale": {"l2": ["newton"], "l1": ["proximal-newton"]},
+    "a1a": {
+        "l2": ["newton-cg", "nonlinear-cg", "row-space", "lbfgs"],
+        "l1": ["nonlinear-cg", "interior-point"],
+    },
+    "internet_ads": {
+        "l2": ["newton-cg", "nonlinear-cg", "lbfgs"],
+        "l1": ["proximal-newton", "interior-point"],
+    },
+    "news20": {"l2": ["row-space"], "l1": ["nonlinear-cg"]},
+}
+
+
+@pytest.mark.parametrize("name", SOLVERS)
 def test_all_solvers_reach_the_optimum(data_folder, name):
     x, y = load(data_folder, name)
-    small = x.shape[1] < 200
     matrix, strength = ulr.SparseMatrix.from_scipy(x), 10 / len(y)
     # LIBLINEAR penalises its intercept, negligibly if that feature is large.
     liblinear = {"solver": "liblinear", "intercept_scaling": 100, "tol": 1e-6, "max_iter": 1000}
@@ -160,16 +174,11 @@ def test_all_solvers_reach_the_optimum(data_folder, name):
         "l2": [{"solver": "newton-cg", "tol": 1e-9}, liblinear],
         "l1": [liblinear | {"l1_ratio": 1, "tol": 1e-5}],
     }
-    solvers = {
-        "l2": ["newton-cg", "nonlinear-cg", "row-space", "lbfgs"] + ["newton"] * small,
-        "l1": ["proximal-newton", "nonlinear-cg", "interior-point"],
-    }
-    for kind, names in solvers.items():
+    for kind, names in SOLVERS[name].items():
         fits = [LogisticRegression(C=0.1, **peer).fit(x, y) for peer in peers[kind]]
         values = [objective(x, y, f.coef_[0], f.intercept_[0], **{kind: strength}) for f in fits]
-        runs = [(matrix, solver) for solver in names] + [
-            (x.toarray(), "auto") if small else (matrix, names[0])
-        ]
+        runs = [(matrix, solver) for solver in names]
+        runs += [(x.toarray(), "auto")] if name == "a1a" else []
         for features, solver in runs:
             model = ulr.fit(features, y, solver=solver, **{kind: strength})
             reached = objective(x, y, model.coef, model.intercept, **{kind: strength})
@@ -204,12 +213,23 @@ def test_the_duality_gap_bounds_the_distance_to_the_optimum():
     assert 1e-5 < values[0] - values[1] <= rough.duality_gap
 
 
-def test_rows_of_very_unequal_length():
+def heavy_tailed(size, longest):
     rng = np.random.default_rng(1)
-    rows = np.repeat(np.arange(5000), np.minimum(rng.zipf(1.8, 5000), 1000) + 2)
-    columns = (10_000 * rng.random(len(rows)) ** 4).astype(int)
-    x = sp.csr_matrix((rng.lognormal(size=len(rows)), (rows, columns)), (5000, 10_000))
-    y = x @ rng.normal(size=10_000) + rng.logistic(size=5000) > 0
+    rows = np.repeat(np.arange(size), np.minimum(rng.zipf(1.8, size), longest) + 2)
+    columns = (2 * size * rng.random(len(rows)) ** 4).astype(int)
+    x = sp.csr_matrix((rng.lognormal(size=len(rows)), (rows, columns)), (size, 2 * size))
+    return x, x @ rng.normal(size=2 * size) + rng.logistic(size=size) > 0
+
+
+def test_rare_columns_in_long_rows_do_not_slow_the_lasso():
+    """Their rows saturate at once, and leave them no curvature to size a later step by."""
+    x, y = heavy_tailed(30_000, 5000)
+    model = ulr.fit(x, y, l1=0.15 / len(y) ** 0.5, standardize=True, tol=3e-3)
+    assert model.converged and model.steps <= 8
+
+
+def test_rows_of_very_unequal_length():
+    x, y = heavy_tailed(5000, 1000)
     for kind, peer in (
         ("l2", {"solver": "newton-cg"}),
         ("l1", {"solver": "liblinear", "l1_ratio": 1}),

@@ -116,14 +116,3 @@ def test_time_stamps_fit_under_jit_as_they_do_in_numpy():
     np.testing.assert_allclose(model.coef, expected.coef, rtol=1e-4)
     logits = jax.jit(ulr.predict_logit)(model, stamps)
     np.testing.assert_allclose(logits, ulr.predict_logit(expected, stamps), atol=1e-4)
-
-
-def test_rare_columns_in_long_rows_do_not_slow_the_lasso():
-    """Their rows saturate at once, and leave them no curvature to size a later step by."""
-    rng, size = np.random.default_rng(1), 30_000
-    rows = np.repeat(np.arange(size), np.minimum(rng.zipf(1.8, size), 5000) + 2)
-    columns = (2 * size * rng.random(len(rows)) ** 4).astype(np.int32)
-    X = sp.csr_array((rng.lognormal(size=len(rows)), (rows, columns)), (size, 2 * size))
-    y = X @ rng.normal(size=2 * size) + rng.logistic(size=size) > 0
-    model = ulr.fit(X, y, l1=0.15 / size**0.5, standardize=True, tol=3e-3)
-    assert model.converged and model.steps <= 8

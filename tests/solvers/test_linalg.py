@@ -61,8 +61,10 @@ def test_one_matrix_solves_for_many_vectors():
     np.testing.assert_allclose(result.T, np.linalg.solve(MATRICES[0, 0], _HALVES[0, 1]))
 
 
-@pytest.mark.parametrize("function", [*REFERENCES, linalg.general_inverse])
-def test_derivatives_are_right_and_never_batch_lapack(function):
+def test_derivatives_are_right_and_never_batch_lapack():
+    def function(a):
+        return jnp.stack([each(a) for each in (*REFERENCES, linalg.general_inverse)])
+
     check_grads(jax.jit(function), (jnp.asarray(MATRICES[0]),), order=2, eps=1e-5)
     second = jax.hessian(lambda a: jnp.sin(function(a)).sum() + linalg.eigh(a)[0].sum())
     assert not batched_lapack_calls(lower(jax.vmap(jax.vmap(second)), MATRICES))

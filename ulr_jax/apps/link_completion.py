@@ -15,6 +15,7 @@ from ulr_jax.fitting import check_count
 MAX_ENTITIES = 20_000
 """The coefficients take 4 bytes for each ordered pair of entities: 1.6 GB at this limit."""
 SOLVER = "newton-cg"
+_BLOCK_CELLS = 2**20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,7 +23,7 @@ class LinkCompletion:
     """For each entity, a model of its presence in a link from the link's other entities.
 
     Attributes:
-        effects: At [given, entity], what `given` adds to the log odds of `entity`.
+        effects: At [given, entity], what `given` adds to the log odds of `entity`. It is symmetric.
         intercept: Each entity's log odds in a link that holds nothing else.
         C: The inverse ridge strength that was used.
         link: The name of the column of link ids.
@@ -50,7 +51,7 @@ class LinkCompletion:
         """`recommend` for every link of a table: probabilities indexed by (link, entity)."""
         links = read_links(frame, self.link, self.entities.name).over(self.entities)
         effects, intercept = self.effects.to_numpy(), self.intercept.to_numpy()
-        block, chosen, scores = max(2**20 // len(intercept), 1), [], []
+        block, chosen, scores = max(_BLOCK_CELLS // len(intercept), 1), [], []
         for first in range(0, len(links.ids), block):
             part = links.matrix[first : first + block]
             logits = part @ effects + intercept
@@ -75,6 +76,8 @@ def fit(
     solver: str = SOLVER,
 ) -> LinkCompletion:
     """Fits all entities' models as one batch, each blind to its own column.
+
+    Each pair of entities then gets the mean of its two coefficients.
 
     Args:
         frame: A row for each entity of each link.
@@ -108,6 +111,39 @@ def fit_links(links: Links, C: float | None, solver: str = SOLVER) -> LinkComple
         raise ValueError(f"link completion needs at least two entities, got {len(entities)}")
     C = association_variance(links.matrix) if C is None else C
     targets = np.arange(len(entities))
-    coef, intercept = fit_columns(*merge_repeats(links.matrix), targets, C, solver)
+    matrix, counts = merge_repeats(links.matrix)
+    coef, intercept = fit_columns(matrix, counts, targets, C, solver)
+    _average_with_transpose(coef.T)
+    intercept = _matching_frequencies(matrix, counts, coef.T, intercept)
     effects = pd.DataFrame(coef.T, index=entities, columns=entities, copy=False)
     return LinkCompletion(effects, pd.Series(intercept, entities), C, links.ids.name)
+
+
+def _average_with_transpose(effects: np.ndarray) -> None:
+    """In place. What a adds to the log odds of b, and b to those of a, estimate one odds ratio."""
+    step = max(_BLOCK_CELLS // len(effects), 1)
+    for first in range(0, len(effects), step):
+        block = slice(first, first + step)
+        mean = (effects[block, first:] + effects[first:, block].T) / 2
+        effects[block, first:], effects[first:, block] = mean, mean.T
+
+
+def _matching_frequencies(
+    matrix: Any, counts: np.ndarray, effects: np.ndarray, intercept: np.ndarray
+) -> np.ndarray:
+    """Intercepts at which each entity is predicted about as often as it occurs.
+
+    They are two of Newton's steps from `intercept`, on the log of the predicted count.
+    """
+    step, weights = max(_BLOCK_CELLS // len(effects), 1), counts.astype(np.float32)
+    for _ in range(2):
+        predicted = slope = np.full(len(effects), 1e-30)
+        for first in range(0, len(counts), step):
+            block = slice(first, first + step)
+            chances = expit(matrix[block] @ effects + intercept.astype(np.float32))
+            predicted = predicted + weights[block] @ chances
+            slope = slope + weights[block] @ (chances * (1 - chances))
+        intercept = intercept + np.clip(
+            np.log(counts @ matrix / predicted) * predicted / slope, -2, 2
+        )
+    return intercept

@@ -76,8 +76,9 @@ def association_variance(matrix: Any) -> float:
 
     Ridge is a normal prior of variance C on each coefficient, and a coefficient is close to the
     log of how much more often two entities meet than chance has it. This is the moment estimate
-    for a lognormal lift, less the counting noise. It is widened by half, which ranked better on
-    validation baskets, and kept between 0.01 and 10.
+    for a lognormal lift, less the counting noise. Three quarters of it ranked best on validation
+    links: with more, a rare entity's model takes chance meetings for real ones. It is kept between
+    0.01 and 10.
     """
     common = matrix[:, np.argsort(-matrix.sum(axis=0), kind="stable")[:512]]
     joint = (common.T @ common).toarray().astype(float)
@@ -87,4 +88,4 @@ def association_variance(matrix: Any) -> float:
         return 1.0
     expected *= seen.sum() / expected.sum()
     excess = np.sum(((seen - expected) ** 2 - seen) / expected) / expected.sum()
-    return float(np.clip(1.5 * np.log1p(max(excess, 0)), 0.01, 10))
+    return float(np.clip(0.75 * np.log1p(max(excess, 0)), 0.01, 10))
