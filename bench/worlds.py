@@ -121,10 +121,10 @@ def _log_percent(rng, x, z=None, y=None):
     return value, 0.3 * value
 
 
-def _counts(exposure):
+def _counts(exposure, least=0):
     def read(rng, x, z, y):
-        value = rng.poisson(exposure * x) / exposure
-        return value, np.sqrt(value / exposure)
+        counts = rng.poisson(exposure * x)
+        return counts / exposure, np.sqrt(np.maximum(counts, least)) / exposure
 
     return read
 
@@ -361,6 +361,29 @@ def _proportional_repeats(rng, x, z, y):
     return x[:, None] * np.exp(0.4 * rng.normal(size=(len(x), 2)) - 0.08), None
 
 
+def _three_laboratories(rng, x, z, y):
+    place = np.digitize(x - 1.5 * y + rng.normal(size=len(x)), [-1.2, 0])
+    return _noisy(rng, x, np.array([0.3, 0.6, 1.2])[place])
+
+
+def _mostly_by_label(rng, x, z, y):
+    return _noisy(rng, x, np.where(y, 0.3, 1.1) * np.exp(0.2 * x + 0.15 * rng.normal(size=len(x))))
+
+
+def _some_zeros(rng, u, z):
+    return np.where(rng.random(len(u)) < 0.3, 0, np.exp(1 + 0.5 * u)), z
+
+
+def rounded(seed=0, rows=ROWS, *, population, sign=1):
+    """A column of unit sd in bins one wide, beside an exact one."""
+    rng = np.random.default_rng(seed)
+    x, z = population(rng, *_normals(rng, rows, 2).T)
+    truth = np.column_stack([sign * x / x.std(), z])
+    low = np.floor(truth[:, :1])
+    X = ulr.join(ulr.Interval(low, low + 1), truth[:, 1:])
+    return Study(X, _labels(rng, truth, PAIR_COEF), truth)
+
+
 FURTHER = {
     "sd by value and label": _one_column(_normal, _sd_by_both),
     "laboratory by value and label": _one_column(_normal, _laboratories_by_both),
@@ -368,4 +391,17 @@ FURTHER = {
     "30% with zeros": _one_column(_half_zeros, _percent, 1),
     "30% of either sign": _one_column(_normal, _percent, 1),
     "repeats with 40% errors": _one_column(_lognormal(0.7), _proportional_repeats, 1),
+    "three laboratories by value and label": _one_column(_normal, _three_laboratories),
+    "skewed, laboratory by value and label": _one_column(_lognormal(0.7), _laboratories_by_both),
+    "repeats by value and label": _one_column(
+        _normal, _repeats(lambda rng, x, y: 1 + rng.binomial(3, expit(1.5 * x + 2 * y - 1.5)))
+    ),
+    "sd mostly by label": _one_column(_normal, _mostly_by_label),
+    "counts with a mean of 1": _one_column(_marginal(stats.expon()), _counts(1), 1),
+    "counts with extra zeros": _one_column(_some_zeros, _counts(1), 0.5),
+    "counts, sd at least 1": _one_column(_marginal(stats.gamma(2)), _counts(1, least=1), 0.7),
+    "rounded exponential": partial(rounded, population=_marginal(stats.expon())),
+    "rounded gamma 0.5": partial(rounded, population=_marginal(stats.gamma(0.5))),
+    "rounded lognormal 1": partial(rounded, population=_lognormal(1)),
+    "rounded under a ceiling": partial(rounded, population=_lognormal(0.8), sign=-1),
 }

@@ -16,6 +16,17 @@ def block_size(numbers_per_row: int, sharded: bool) -> int:
     return 2**31 if sharded else max(256, (2**16 if on_cpu() else 2**25) // max(numbers_per_row, 1))
 
 
+def block_of(data: Any, rows: int, first: jax.Array, size: int) -> tuple[Any, jax.Array]:
+    """`size` rows from `first` on; and which are fresh, as the last two blocks overlap."""
+    start = jnp.minimum(first, rows - size)
+
+    def cut(array: AnyArray) -> AnyArray:
+        whole = array.shape[-1:] != (rows,) or size == rows
+        return array if whole else lax.dynamic_slice_in_dim(array, start, size, axis=-1)
+
+    return jax.tree.map(cut, data), start + jnp.arange(size, dtype=first.dtype) >= first
+
+
 def map_rows(
     function: Callable[[Any, AnyArray], tuple[Any, Any]], data: Any, weights: AnyArray, size: int
 ) -> tuple[Any, Any]:
@@ -31,14 +42,8 @@ def map_rows(
 
     @jax.checkpoint  # Derivatives recompute a block, rather than hold all its steps.
     def run(first: jax.Array) -> tuple[Any, Any]:
-        start = jnp.minimum(first, rows - size)  # The last block overlaps the one before.
-
-        def cut(array: AnyArray) -> AnyArray:
-            whole = array.shape[-1:] != (rows,)
-            return array if whole else lax.dynamic_slice_in_dim(array, start, size, axis=-1)
-
-        fresh = start + jnp.arange(size, dtype=first.dtype) >= first
-        return function(jax.tree.map(cut, data), jnp.where(fresh, cut(weights), 0))
+        (block, own), fresh = block_of((data, weights), rows, first, size)
+        return function(block, jnp.where(fresh, own, 0))
 
     def widen(leaf: jax.ShapeDtypeStruct) -> jax.Array:
         return jnp.zeros((*leaf.shape[:-1], rows if leaf.shape[-1] == size else 1), leaf.dtype)

@@ -218,7 +218,7 @@ def simulate_column(model: Model, sample: Sample, column: int) -> tuple[np.ndarr
         )
     readings = with_instruments(readings, population)
     layout = layout_for(readings, population)
-    local = jax.device_get(localise(readings, population.trimmed(), layout, None, None))
+    local = jax.device_get(localise(readings, population.trimmed(), layout))
     at, mixture = layout.noisy.index(column), local.mixture
     bars = np.broadcast_to(local.evidence.sd[at], len(X))
     chances = np.where(bars < HUGE_BAR, np.asarray(weights, float), 0)

@@ -122,7 +122,7 @@ def _staged(
     repeats, sd = None, jnp.zeros(len(layout.noisy), counts.dtype)
     stated = find(EstimatedBars, readings.substudies)
     if layout.noisy and (readings.scatter is not None or stated is not None):
-        repeats = Repeats(*populations.repeats_of(readings, population, layout, labels, counts))
+        repeats = Repeats(*populations.repeats_of(readings, population, layout, counts))
         sd = jnp.sqrt(2 / repeats.freedom)
     if len(outside := outside_weights(readings)):
         sizes = outside_sizes(outside, units.strata is not None)

@@ -9,6 +9,7 @@ from ulr_jax import linalg
 from ulr_jax.measurement.description import FAR, surely_none
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.population.conditioning import MISSING, Evidence
+from ulr_jax.population.piles import with_piles
 from ulr_jax.population.population import Basis, placement
 from ulr_jax.population.row_algebra import dot, over_rows
 from ulr_jax.population.rows import branch, repeat
@@ -35,15 +36,14 @@ class Weights(NamedTuple):
     independent: AnyArray
 
     @classmethod
-    def of(cls, counts: AnyArray, resampled: bool = False) -> "Weights":
-        """`resampled` counts are a bootstrap draw's, whose repeats are no new evidence."""
+    def of(cls, counts: AnyArray, distinct: AnyArray | None = None) -> "Weights":
+        """`distinct` is how many of the rows that whole counts stand for are no mere copies."""
         xp, total = namespace(counts), counts.sum()
         shares = counts / xp.where(total > 0, total, 1)
         # Weights that are not whole cannot be counts; Kish's formula gives their worth.
         whole = (counts == xp.round(counts)).all()
-        independent = xp.where(
-            whole, total / 2 if resampled else total, 1 / xp.maximum(dot(shares, shares), 1e-12)
-        )
+        kish = 1 / xp.maximum(dot(shares, shares), 1e-12)
+        independent = xp.where(whole, total if distinct is None else distinct, kish)
         # Weights that were scaled to a small sum still stand for their rows.
         total = xp.maximum(total, (counts > 0).sum().astype(counts.dtype) / 2)
         return cls(shares, xp.maximum(total, 1), xp.maximum(independent, 1))
@@ -183,6 +183,7 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
     if readings.logged:
         wanted = np.isin(noisy, readings.logged)
         scale = logarithmic(scale, evidence, shares, wanted)
+    scale = with_piles(scale, evidence, shares)
     own = of_columns(scale, tuple(range(len(noisy))))
     error_variance = pooled_variance(readings, evidence.values, own, shares)
     evidence = to_even_scale(evidence, own, error_variance, pooled)

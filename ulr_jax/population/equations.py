@@ -137,13 +137,11 @@ class Information(NamedTuple):
 
 
 def training_view(
-    readings: Readings, population: Population, layout: Layout, labels: AnyArray, counts: AnyArray
+    readings: Readings, population: Population, layout: Layout, counts: AnyArray
 ) -> Local:
     """`localise`, with harmless values in the rows that have no count."""
     values = namespace(readings, counts).where(counts[:, None] > 0, readings.values, 0)
-    local = localise(
-        dataclasses.replace(readings, values=values), population, layout, labels, counts
-    )
+    local = localise(dataclasses.replace(readings, values=values), population, layout)
     return local._replace(evidence=without_rows(local.evidence, counts == 0))
 
 
@@ -168,11 +166,11 @@ def freedom_of(readings: Readings, layout: Layout, weights: Weights) -> AnyArray
 
 
 def repeats_of(
-    readings: Readings, population: Population, layout: Layout, labels: Array, counts: Array
+    readings: Readings, population: Population, layout: Layout, counts: Array
 ) -> tuple[Array, Array]:
     """`freedom_of` each column; and its mean error variance over its true one, given the others."""
     known, weights = calibrated(readings, population.instruments), Weights.of(counts)
-    local = training_view(known, population, layout, labels, counts)
+    local = training_view(known, population, layout, counts)
     sd, shares = local.evidence.sd, weights.shares
     present = (sd < MISSING).astype(sd.dtype)
     noise = over_rows(present * sd * sd, shares) / jnp.maximum(over_rows(present, shares), 1e-9)
@@ -284,14 +282,14 @@ def _follower(
         moved = basis._replace(error_variance=basis.error_variance + matmul(change, place))
         return dataclasses.replace(population, basis=moved), change
 
-    fitted = training_view(readings, population, layout, labels, counts)
+    fitted = training_view(readings, population, layout, counts)
     size = block_size(
         fitted.evidence.numbers_per_row * min(len(fitted.design), 8), readings.sharded
     )
 
     def one_normal(readings: Readings, population: Population, shares: Array) -> tuple[Array, ...]:
         local, root = (
-            training_view(readings, population, layout, labels, counts),
+            training_view(readings, population, layout, counts),
             linalg.cholesky(fitted.mixture.covariances[0]),
         )
 

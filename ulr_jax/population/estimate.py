@@ -8,6 +8,7 @@ from ulr_jax.measurement.description import FAR, surely_none
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.measurement.substudies import Misclassification, find
 from ulr_jax.population.basis import Weights, fit_basis, gather
+from ulr_jax.population.copies import distinct_rows
 from ulr_jax.population.flexible import LEAST_MIXED_ROWS, Fitted, Sample, extend
 from ulr_jax.population.instruments.learning import (
     calibrated,
@@ -54,11 +55,8 @@ def fit_population(
         tol: That of `fit`; 0 goes to the limit of the precision.
         resampled: Whether the counts are a bootstrap draw's.
     """
-    inputs = (readings, counts, labels[: len(labels) * (len(labels) <= MAX_LABELS)], origin, tol)
-    few = (
-        is_concrete(counts)
-        and Weights.of(np.asarray(counts), resampled).independent < LEAST_MIXED_ROWS
-    )
+    inputs = (readings, counts, labels, origin, tol)
+    few = is_concrete(counts) and Weights.of(np.asarray(counts)).independent < LEAST_MIXED_ROWS
     with on_host(*inputs) as now:
         if now:
             return _fit(*to_host(inputs), exclusive, resampled, few)
@@ -110,7 +108,10 @@ def _fit_calibrated(
     few: bool,
 ) -> Population:
     xp, columns, dtype = namespace(counts), readings.shape[1], counts.dtype
-    weights, tol = Weights.of(counts, resampled), xp.asarray(tol, dtype)
+    distinct = distinct_rows(readings.values, labels[:MAX_LABELS], counts)
+    # A bootstrap draw's repeats are no new evidence, even where rows also tie by chance.
+    weights = Weights.of(counts, xp.minimum(distinct, counts.sum() / (2 if resampled else 1)))
+    labels, tol = labels[: len(labels) * (len(labels) <= MAX_LABELS)], xp.asarray(tol, dtype)
     basis, has_signal, computed = fit_basis(readings, weights, origin)
     layout = Layout.of(readings, basis.modelled)
     at, one = np.array(layout.noisy, int), xp.ones((), np.int32)
@@ -154,6 +155,7 @@ def _fit_calibrated(
         fitted.converged,
         readings.noisy,
         readings.replicated,
+        exclusive=exclusive,
     )
 
 

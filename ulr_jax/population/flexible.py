@@ -10,8 +10,9 @@ from ulr_jax import linalg
 from ulr_jax.measurement.description import surely_none
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.population.basis import Weights
+from ulr_jax.population.component import Setting
 from ulr_jax.population.conditioning import Evidence
-from ulr_jax.population.mixture import Setting
+from ulr_jax.population.counts import count_columns, has_low_counts
 from ulr_jax.population.normal import prior_variance
 from ulr_jax.population.objective import MAX_PARAMETERS, MixtureLoss, ranks
 from ulr_jax.population.population import Basis, Form, Mixture
@@ -30,12 +31,13 @@ LEAST_MIXED_ROWS = 100
 """Likewise with fewer rows than this, whose shape is mostly chance."""
 
 _MOST_INDEPENDENT = 2.0**22
+_SIGNIFICANT = 3.0
 
 
 class Sample(NamedTuple):
     """The training rows in the coordinates of a `Layout`. `Setting` explains the fields.
 
-    Here `bars` is (k, p), with a one for the row of the design that holds each column's bar.
+    `label_mean` is (T,), and `bars` (p,) marks the rows of the design that hold error bars.
     """
 
     rows: Rows
@@ -59,8 +61,7 @@ class Sample(NamedTuple):
         labels = namespace(labels, weights).where(weights.shares[None] > 0, labels, 0)
         rows = training_rows(readings, basis, layout, labels, weights.shares, informative)
         live = basis.modelled[np.array(layout.noisy, int)]
-        owners = [-1] * len(layout.exact) + [*layout.barred, -1]
-        bars = np.equal.outer(np.array(layout.noisy, int), owners).astype(weights.shares.dtype)
+        bars = np.repeat([False, True, False], [len(layout.exact), len(layout.barred), 1])
         variance = prior_variance(rows, weights, live)
         return cls(
             rows,
@@ -84,7 +85,7 @@ class Program(NamedTuple):
 
     Attributes:
         capacity: The most parameters that it may need.
-        labelled, exclusive: As in `Setting`.
+        labelled, exclusive, counted: As in `Setting`.
         sharded: Whether the rows are split over devices.
         certain: Whether a fitted population is known to be more than one normal.
     """
@@ -92,6 +93,7 @@ class Program(NamedTuple):
     capacity: int
     labelled: bool
     exclusive: bool
+    counted: bool
     sharded: bool
     certain: bool = False
 
@@ -114,9 +116,9 @@ def plan(
             np.True_, *(np.ones(len(x), bool) for x in (sample.live, sample.rows.design))
         )[-1]
     labelled = len(sample.label_mean) > 0 and not surely_none(form.joint)
-    return room, Program(
-        min(int(capacity), MAX_PARAMETERS), labelled, exclusive and labelled, sharded
-    )
+    counted = not surely_none(count_columns(sample.units))
+    capacity = min(int(capacity), MAX_PARAMETERS)
+    return room, Program(capacity, labelled, exclusive and labelled, counted, sharded)
 
 
 def extend(
@@ -128,7 +130,8 @@ def extend(
     sharded: bool,
 ) -> Fitted:
     """The mixture that the findings ask for, if there is room for its parameters."""
-    wanted = (findings.shape | findings.joint) & (sample.live.sum() <= MAX_MIXED_COLUMNS)
+    coarse = has_low_counts(sample.units)
+    wanted = (findings.shape | findings.joint | coarse) & (sample.live.sum() <= MAX_MIXED_COLUMNS)
     wanted &= sample.weights.independent >= LEAST_MIXED_ROWS
     if surely_none(wanted):
         return normal
@@ -140,7 +143,7 @@ def extend(
     def compute() -> Fitted:
         found = _fit_mixture(sample, normal.mixture, form, room, tol, program=program)
         found = to_host(found) if namespace(sample) is np else found
-        return choose(found.form.flexible, found, normal)
+        return choose(found.form.flexible | coarse, found, normal)
 
     return branch(room > 0, compute, normal)
 
@@ -163,15 +166,7 @@ def loss_of(
         mixture = mixture.moved(picked, jnp.eye(len(rows.design), dtype=dtype))
     units, live, variance = per_column
     least = _least_variance(rows.evidence, sample.weights.shares)
-    setting = Setting(
-        units,
-        sample.label_mean,
-        live,
-        least,
-        sample.bars.sum(axis=0) > 0,
-        program.exclusive,
-        program.labelled,
-    )
+    setting = Setting(units, live, least, program.exclusive, program.labelled, program.counted)
     weights = sample.weights.shares * jnp.minimum(sample.weights.independent, _MOST_INDEPENDENT)
     rest = mixture.covariances - jnp.diag(least)[None]
     room = linalg.eigh(rest)[0][:, :1, None] > 0
@@ -215,21 +210,17 @@ def _fit_mixture(
 ) -> Fitted:
     loss, picked = loss_of(sample, _with_starts(sample, normal, program.exclusive), form, program)
     found = search(loss, room, tol)
-    informative = form.informative & (matmul(sample.bars, found.dropped.astype(tol.dtype)) == 0)
-    form = form._replace(components=found.components, informative=informative)
-    return Fitted(from_roots(found.roots, loss, picked), form, found.converged)
+    # A slope on the bars that chance explains would only add noise, by way of the `tilt`.
+    outcome, bars = found.roots.outcome, sample.bars[None]
+    clear = bars & (outcome.by_design**2 > _SIGNIFICANT**2 * found.variances.outcome.by_design)
+    outcome = outcome._replace(by_design=jnp.where(bars & ~clear.any(), 0, outcome.by_design))
+    mixture = from_roots(found.roots._replace(outcome=outcome), loss, picked)
+    return Fitted(mixture, form._replace(components=found.components), found.converged)
 
 
 def _with_starts(sample: Sample, normal: Mixture, exclusive: bool) -> Mixture:
-    """The labels begin at their rates. A bar that mostly follows the label begins without it."""
-    rate, design = jnp.clip(sample.label_mean, 1e-4, 1 - 1e-4), sample.rows.design
-    odds = jnp.log(rate) - (0 if exclusive else jnp.log1p(-rate))
-    deviations = (sample.rows.labels - rate[:, None]) * sample.weights.shares[None]
-    variance = (rate if exclusive else rate * (1 - rate))[:, None]
-    slopes = matmul(deviations, design.T) / variance
-    mostly = (sample.bars.sum(axis=0) > 0) & (matmul(variance[:, 0], slopes * slopes) > 0.3)
-    odds, by_label = jax.lax.stop_gradient((odds, jnp.where(mostly[None], slopes, 0)))
-    outcome = normal.outcome._replace(
-        by_design=jnp.asarray(normal.outcome.by_design).at[:, -1].set(odds)
-    )
-    return normal._replace(outcome=outcome, by_label=by_label)
+    """The labels begin at their rates."""
+    rate = jnp.clip(sample.label_mean, 1e-4, 1 - 1e-4)
+    odds = jax.lax.stop_gradient(jnp.log(rate) - (0 if exclusive else jnp.log1p(-rate)))
+    by_design = jnp.asarray(normal.outcome.by_design).at[:, -1].set(odds)
+    return normal._replace(outcome=normal.outcome._replace(by_design=by_design))

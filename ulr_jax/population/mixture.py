@@ -1,11 +1,10 @@
-"""The likelihood of a mixture population, and each row's score for it.
+"""The likelihood of a mixture population, and its derivatives in each row.
 
 A row with design z, readings w, error bars s and label y has the likelihood
 
     Σ_c share_c(z) ∫ normal_c(x | z) · p(w | x, s) · p(y | x, z) dx.
 
-The label's factor enters only where the `Form` is joint. It is a working logistic model, averaged
-over each component's posterior by σ(mean / √(1 + 0.346 variance)).
+The label's factor enters only where the `Form` is joint; see `component`.
 """
 
 from typing import NamedTuple
@@ -16,137 +15,152 @@ import numpy as np
 from jax import Array
 
 from ulr_jax.measurement.description import FAR
-from ulr_jax.population.conditioning import Conditional, condition
+from ulr_jax.population.component import Component, Setting, differentiate
 from ulr_jax.population.population import Form, Mixture, Outcome
-from ulr_jax.population.row_algebra import diagonal, outer, product, stretch, total
+from ulr_jax.population.row_algebra import stretch, total
 from ulr_jax.population.rows import map_leading
 from ulr_jax.population.screening import hermite_sums
-from ulr_jax.population.study import Rows, Units, for_gates, without_labels
-from ulr_jax.tracing import AnyArray, matmul, pytree, static
-
-_ATTENUATION = 0.346
+from ulr_jax.population.study import Rows
+from ulr_jax.tracing import matmul
 
 
-@pytree
-class Setting:
-    """What a mixture's likelihood needs besides the rows.
+class Shape(NamedTuple):
+    """How normal each component's rows look.
 
     Attributes:
-        units: Of the noisy columns.
-        label_mean: (T,).
-        live: (k,): the columns that are modelled.
-        least_variance: (k,), part of every covariance.
-        bars: (p,): the rows of the design that are error bars.
-        exclusive: Whether the labels are classes of which a row has one.
-        labelled: False where the `Form` is known not to be joint.
+        hermite: (C, 4, 2k) `hermite_sums`: of each column alone, then given the others.
+        size, overlap: (C,): its rows' weight, and how much of that other components also claim.
     """
 
-    units: Units
-    label_mean: AnyArray
-    live: AnyArray
-    least_variance: AnyArray
-    bars: AnyArray
-    exclusive: bool = static()
-    labelled: bool = static()
+    hermite: Array
+    size: Array
+    overlap: Array
+
+    @classmethod
+    def zeros(cls, roots: Mixture) -> "Shape":
+        room, count, _ = roots.slopes.shape
+        shapes = ((room, 4, 2 * count), (room,), (room,))
+        return cls(*(jnp.zeros(shape, roots.slopes.dtype) for shape in shapes))
 
 
-class Scored(NamedTuple):
-    """A block of rows.
+class Visit(NamedTuple):
+    """A mixture, at a block of rows.
 
     Attributes:
+        lower: (C, k, k): the Cholesky factor of each covariance, less its least variance.
+        design: (p, m).
+        components: With a first axis of C; zero past the first `used`.
         log_likelihood: (m,).
-        scores: Its derivatives by each parameter but `by_label`, with the rows as a last axis.
-        shape: (C, 4, k) weighted `hermite_sums` of each component's rows.
-        unseen: (C, k, k), positive in a direction where a component's readings scatter far less
-            than it says, as tied values do. That much curvature does not show in the scores.
-        damping: (m,), under 1 for an outlier, whose squared score grows faster than its curvature.
+        responsibility: (C, m): each component's posterior share.
+        surprise: That less its prior share.
     """
 
+    lower: Array
+    design: Array
+    components: Component
+    used: Array
     log_likelihood: Array
-    scores: Mixture
-    shape: Array
-    unseen: Array
-    damping: Array
+    responsibility: Array
+    surprise: Array
 
+    @classmethod
+    def of(cls, roots: Mixture, form: Form, setting: Setting, rows: Rows) -> "Visit":
+        """`roots` holds `lower` in the covariances' place."""
+        lower, design = jnp.tril(roots.covariances), rows.design
+        covariances = matmul(lower, lower.mT) + jnp.diag(setting.least_variance)[None]
+        outcome = roots.outcome._replace(by_design=matmul(roots.outcome.by_design, design))
 
-def score_rows(roots: Mixture, form: Form, setting: Setting, rows: Rows, weights: Array) -> Scored:
-    """`roots` holds in each covariance's place the lower Cholesky factor of the rest of it."""
-    (evidence, design, labels), count = rows, len(weights)
-    design = without_labels(design, roots.by_label, labels - setting.label_mean[:, None])
+        def component(normal: tuple[Array, Array]) -> Component:
+            mean = matmul(normal[0], design)
+            return differentiate(mean, normal[1], outcome, form.joint, setting, rows)
 
-    # Parameters are repeated for every row, so that one backward pass gives every row's score.
-    def each_row(array: Array) -> Array:
-        return jnp.broadcast_to(array[..., None], (*array.shape, count))
+        each = map_leading(component, (roots.slopes, covariances), form.components, jnp)
+        used = (np.arange(len(lower), dtype=np.int32) < form.components)[:, None]
+        log_prior = jax.nn.log_softmax(jnp.where(used, matmul(roots.gates, design), -FAR), axis=0)
+        log_likelihood = jax.nn.logsumexp(log_prior + each.log_density, axis=0)
+        shares = jnp.exp(log_prior + each.log_density - log_likelihood[None])
+        surprise = shares - jnp.exp(log_prior)
+        return cls(lower, design, each, form.components, log_likelihood, shares, surprise)
 
-    def density(
-        mean: Array, covariance: Array, outcome: Outcome | None
-    ) -> tuple[Array, tuple[Array, ...]]:
-        result = condition(mean, covariance, evidence)
-        value = result.log_density
-        if outcome is not None:
-            value += jnp.where(form.joint, _label_density(result, outcome, labels, setting), 0)
-        precision, gap = 1 / diagonal(result.joint), result.readings.values - mean
-        return value.sum(), (value, gap * precision, precision, total(gap * result.pull))
+    def sums(self, weights: Array) -> tuple[Mixture, Shape]:
+        """The weighted log likelihood's gradient by the roots, and the components' shape."""
 
-    outcome = Outcome(each_row(roots.outcome.by_truth), matmul(roots.outcome.by_design, design))
+        def component(pair: tuple[Component, Array]) -> tuple[Array, Array, Outcome, Shape]:
+            own, mine = pair[0], pair[1] * weights
 
-    def component(normal: tuple[Array, Array]) -> tuple[Array, ...]:
-        slopes, root = normal[0], jnp.tril(normal[1])
-        inputs = (
-            matmul(slopes, design),
-            each_row(matmul(root, root.T) + jnp.diag(setting.least_variance)),
-            outcome if setting.labelled else None,
+            def by_design(array: Array) -> Array:
+                return matmul(array * stretch(mine, len(array)), self.design.T)
+
+            hermite = hermite_sums(own.residuals, own.precisions, mine)
+            return (
+                by_design(own.by_mean),
+                matmul(own.by_covariance, mine),
+                Outcome(matmul(own.by_truth, mine), by_design(own.by_offset)),
+                Shape(hermite, matmul(pair[1], weights), matmul(1 - pair[1], mine)),
+            )
+
+        slopes, covariances, outcome, shape = map_leading(
+            component, (self.components, self.responsibility), self.used, jnp
         )
-        (by_mean, by_covariance, by_outcome), extra = jax.grad(density, (0, 1, 2), has_aux=True)(
-            *inputs
+        gates = matmul(self.surprise * stretch(weights, len(slopes)), self.design.T)
+        roots = 2 * matmul(covariances, self.lower)
+        return Mixture(slopes, roots, gates, jax.tree.map(total, outcome), None), shape
+
+    def _weigh(self, array: Array) -> Array:
+        shares = self.responsibility
+        return array * shares.reshape(len(shares), *[1] * (array.ndim - 2), shares.shape[1])
+
+    def by_outcome(self) -> tuple[Array, Array]:
+        """Each row's score for the working model's (T, k) slopes on the truth and T offsets."""
+        each = self.components
+        return total(self._weigh(each.by_truth)), total(self._weigh(each.by_offset))
+
+    def score_factors(self) -> Array:
+        """(n, m). A row's score for a parameter is one of these times an entry of its design."""
+        (room, rows), each = self.responsibility.shape, self.components
+        count = self.lower.shape[-1]
+        by_root = matmul(2 * self.lower.mT, each.by_covariance.reshape(room, count, -1))
+        parts = (
+            self._weigh(each.by_mean),
+            self._weigh(by_root.reshape(room, -1, rows)),
+            self.surprise,
+            *self.by_outcome(),
         )
-        by_root = product(root.T[..., None], by_covariance + by_covariance.swapaxes(0, 1))
-        return by_mean, by_covariance, by_root.swapaxes(0, 1), by_outcome, *extra
+        return jnp.concatenate([part.reshape(part.size // rows, rows) for part in parts])
 
-    by_mean, by_covariance, by_root, by_outcome, densities, gaps, precisions, distances = (
-        map_leading(component, roots[:2], form.components, jnp)
-    )
-    gated = for_gates(design, roots.by_label)
-    used = (np.arange(len(roots.gates), dtype=np.int32) < form.components)[:, None]
-    log_prior = jax.nn.log_softmax(jnp.where(used, matmul(roots.gates, gated), -FAR), axis=0)
-    log_likelihood = jax.nn.logsumexp(log_prior + densities, axis=0)
-    responsibility = jnp.exp(log_prior + densities - log_likelihood[None])
+    def damping(self, live: Array) -> Array:
+        """(m,), under 1 for an outlier, whose squared score grows faster than its curvature."""
+        usual = live.sum().astype(self.design.dtype) + 8
+        return usual / jnp.maximum(total(self._weigh(self.components.distance)), usual)
 
-    def weigh(array: Array) -> Array:
-        return array * responsibility.reshape(len(array), *[1] * (array.ndim - 2), count)
+    def unseen(self, weights: Array) -> Array:
+        """(C, k, k), positive in a direction where a component's readings scatter far less than
+        it says, as tied values do. That much curvature does not show in the scores.
+        """
+        scatter, gradient = self.scatter(weights)
+        return -2 * gradient - scatter / 2  # A − 1.5 r rᵀ
 
-    by_truth, by_offset = jax.tree.map(jnp.zeros_like, outcome)
-    if setting.labelled:
-        by_truth, by_offset = (total(weigh(array)) for array in by_outcome)
-    scores = Mixture(
-        stretch(weigh(by_mean), len(design), 2) * design[None, None],
-        weigh(by_root),
-        outer(responsibility - jnp.exp(log_prior), gated),
-        Outcome(by_truth, outer(by_offset, design)),
-        None,
-    )
-    shape = jax.vmap(hermite_sums)(gaps, precisions, responsibility * weights[None])
-    usual = setting.live.sum().astype(weights.dtype) + 8
-    damping = usual / jnp.maximum(total(weigh(distances)), usual)
-    # A − 1.5 r rᵀ, from the derivatives r and (r rᵀ − A) / 2.
-    calm = -2 * weigh(by_covariance) - weigh(jax.vmap(outer)(by_mean, by_mean)) / 2
-    return Scored(log_likelihood, scores, shape, matmul(calm, weights * damping**2), damping)
+    def scatter(self, weights: Array) -> tuple[Array, Array]:
+        """Each component's (k, k) sums of r rᵀ and of (r rᵀ − A) / 2, as in `conditioning`."""
+        each, mine = self.components, (self.responsibility * weights[None])[:, None]
+        flat = each.by_covariance.reshape(len(mine), -1, len(weights))
+        scatter = matmul(each.by_mean * mine, each.by_mean.mT)
+        return scatter, matmul(flat, mine.mT).reshape(scatter.shape)
 
 
-def _label_density(result: Conditional, outcome: Outcome, labels: Array, setting: Setting) -> Array:
-    """For `outcome` at every row: (T, k, m) coefficients, and (T, m) offsets."""
-    mean, slope, units = result.mean(), None, setting.units
-    if units.scale is not None:
-        mean, slope = jax.jvp(
-            lambda x: (units.backward(x) - units.centre) / units.unit,
-            (mean,),
-            (jnp.ones_like(mean),),
-        )
-    coefs = jnp.where(setting.live[None, :, None], outcome.by_truth, 0)
-    logits = outcome.by_design + total(coefs * stretch(mean, len(coefs)), 1)
-    variance = jnp.stack([result.variance_along(x if slope is None else x * slope) for x in coefs])
-    if setting.exclusive:
-        logits = logits * jax.lax.rsqrt(1 + 2 * _ATTENUATION * total(variance) / len(coefs))[None]
-        return total(labels * jax.nn.log_softmax(logits, axis=0))
-    logits = logits * jax.lax.rsqrt(1 + _ATTENUATION * variance)
-    return total(labels * logits - jax.nn.softplus(logits))
+def score_places(template: Mixture) -> tuple[Mixture, Mixture]:
+    """For each parameter: which of `Visit.score_factors`, and which row of the design."""
+    (room, count, width), labels = template.slopes.shape, len(template.outcome.by_truth)
+    shapes = ((room, count, 1), (room, count, count), (room, 1), (labels, count), (labels, 1))
+    ends = np.cumsum([np.prod(shape) for shape in shapes], dtype=np.int32)
+    parts = np.split(np.arange(ends[-1], dtype=np.int32), ends[:-1])
+    slopes, roots, gates, by_truth, by_offset = map(np.reshape, parts, shapes)
+    each, constant = np.arange(width, dtype=np.int32), np.int32(width - 1)
+
+    def filled(*leaves: np.ndarray) -> Mixture:
+        like = (*template[:3], *template.outcome)
+        whole = [np.broadcast_to(leaf, x.shape) for leaf, x in zip(leaves, like, strict=True)]
+        return Mixture(whole[0], whole[1], whole[2], Outcome(*whole[3:]), None)
+
+    factors = filled(slopes, roots.mT, gates, by_truth, by_offset)
+    return factors, filled(each, np.asarray(constant), each, np.asarray(constant), each)

@@ -6,18 +6,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ulr_jax import linalg
 from ulr_jax.likelihood.datafit import Objective
-from ulr_jax.population.mixture import Setting, score_rows
+from ulr_jax.population.component import Setting
+from ulr_jax.population.em import Moments, em_step
+from ulr_jax.population.mixture import Shape, Visit, score_places
 from ulr_jax.population.population import Form, Mixture, Outcome
 from ulr_jax.population.rows import ravel
 from ulr_jax.population.study import Rows, varying_rows
-from ulr_jax.row_blocks import block_size, map_rows
+from ulr_jax.row_blocks import block_of, block_size, map_rows
 from ulr_jax.tracing import AnyArray, matmul, namespace, pytree, static
 
 MAX_PARAMETERS = 1536
+_LEAST_TILE = 64
 
 
 class Evaluation(NamedTuple):
@@ -26,9 +29,10 @@ class Evaluation(NamedTuple):
     Attributes:
         likelihood: The rows' log likelihood alone.
         information: The sum of their scores' outer products (Berndt, Hall, Hall and Hausman,
-            1974), plus the prior's curvature; zero for the rows if it was not asked for.
+            1974), plus the prior's curvature; zero if it was not asked for.
         prior_curvature: That diagonal.
-        shape: As in `Scored`.
+        shape: Of the components.
+        em_step: EM's change of the parameters; zero if it was not asked for.
     """
 
     value: Array
@@ -36,7 +40,20 @@ class Evaluation(NamedTuple):
     likelihood: Array
     information: Array
     prior_curvature: Array
-    shape: Array
+    shape: Shape
+    em_step: Array
+
+
+class Part(NamedTuple):
+    """Some of the rows, which stand for more.
+
+    Attributes:
+        weights: (m,), zero for the others.
+        reach: They lie among this many first rows.
+    """
+
+    weights: Array
+    reach: Array
 
 
 def ranks(template: Mixture, joint: AnyArray, live: AnyArray, varying: AnyArray) -> AnyArray:
@@ -168,50 +185,112 @@ class MixtureLoss(Objective):
         flat, unravel = ravel(self.base)
         return unravel(flat.at[self.index].set(params, unique_indices=True))
 
-    def evaluate(self, params: Array, informed: AnyArray = False) -> Evaluation:
-        """`informed` asks for the information."""
-        roots, size = self.unpack(params), len(params)
+    @property
+    def _block(self) -> int:
+        per_row = max(len(self.setting.live) ** 2, self.rows.evidence.numbers_per_row)
+        return block_size(2 * max(per_row, len(self.rows.design), 8), self.sharded)
 
-        def one_block(rows: Rows, weights: Array) -> tuple[None, tuple[Array, ...]]:
-            scored = score_rows(roots, self.form, self.setting, rows, weights)
-            leaves = [leaf.reshape(-1, len(weights)) for leaf in jax.tree.leaves(scored.scores)]
-            scores = jnp.concatenate(leaves)[self.index]
-            gram = blank = jnp.zeros((size, size), params.dtype)
+    def evaluate(self, params: Array, part: Part, informing: Part, em: Array) -> Evaluation:
+        """On a `part` of the rows, with the information from those of them that are `informing`.
 
-            def outer_products() -> Array:
-                return matmul(scores * (weights * scored.damping)[None], scores.T)
+        `em` asks for EM's step. The cost follows the parts' reach and the components in use.
+        There is no derivative.
+        """
+        roots, rows, dtype = self.unpack(params), len(self.weights), params.dtype
+        size = -(-rows // -(-rows // self._block))
+        tiles = int(np.clip(len(params) // _LEAST_TILE, 1, len(roots.gates) + 1))
+        tile = -(-len(params) // tiles)
+        places = jnp.pad(self._score_places(), ((0, 0), (0, tiles * tile - len(params))))
+        pairs = np.transpose(np.tril_indices(tiles)).astype(np.int32) * tile
+        used = -(-self.free.sum().astype(np.int32) // tile)
 
-            if informed is not False:
-                gram = jax.lax.cond(informed, outer_products, lambda: blank)
-            return None, (
-                matmul(scored.log_likelihood, weights),
-                matmul(scores, weights),
-                gram,
-                scored.shape,
-                scored.unseen,
+        def add_block(at: Array, state: tuple) -> tuple:
+            data = (self.rows, jnp.stack([part.weights, informing.weights]))
+            (block, weights), fresh = block_of(data, rows, at * size, size)
+            weights = jnp.where(fresh[None], weights, 0)
+            visit = Visit.of(roots, self.form, self.setting, block)
+
+            def add_information(_: Array, old: tuple[Array, Array]) -> tuple[Array, Array]:
+                damping = visit.damping(self.setting.live)
+                factors, design = visit.score_factors(), block.design
+                design = design * jnp.sqrt(weights[1] * damping)[None]
+
+                def scores(first: Array) -> Array:
+                    own = lax.dynamic_slice_in_dim(places, first, tile, axis=1)
+                    return factors[own[0]] * design[own[1]]
+
+                def add_tile(at: Array, gram: Array) -> Array:
+                    corner = tuple(jnp.asarray(pairs)[at])
+                    more = matmul(scores(corner[0]), scores(corner[1]).T)
+                    more += lax.dynamic_slice(gram, corner, more.shape)
+                    return lax.dynamic_update_slice(gram, more, corner)
+
+                gram = lax.fori_loop(np.int32(0), used * (used + 1) // 2, add_tile, old[0])
+                return gram, old[1] + visit.unseen(weights[1] * damping**2)
+
+            def add_moments(_: Array, old: Moments) -> Moments:
+                return jax.tree.map(jnp.add, old, Moments.of(visit, weights[0]))
+
+            # Unlike a branch, a loop of no or one step leaves the Gram matrix in place.
+            wanted = (at * size < informing.reach).astype(np.int32)
+            sums = matmul(visit.log_likelihood, weights[0]), *visit.sums(weights[0])
+            return (
+                jax.tree.map(jnp.add, state[0], sums),
+                lax.fori_loop(np.int32(0), wanted, add_information, state[1]),
+                lax.fori_loop(np.int32(0), em.astype(np.int32), add_moments, state[2]),
             )
 
-        per_row = max(len(self.setting.live) ** 2, self.rows.evidence.numbers_per_row, size // 8)
-        likelihood, score, gram, shape, unseen = map_rows(
-            one_block, self.rows, self.weights, block_size(2 * per_row, self.sharded)
-        )[1]
-        if informed is not False:
-            gram += jax.lax.cond(
-                informed, self._unseen_curvature, lambda _: jnp.zeros_like(gram), unseen
-            )
-        value, slope, curvature = self.prior.terms(params)
-        free = self.free
-        return Evaluation(
-            jnp.where(free, value, 0).sum() - likelihood,
-            jnp.where(free, slope - score, 0),
-            likelihood,
-            jnp.where(free[:, None] & free[None], gram, 0) + jnp.diag(curvature),
-            curvature,
-            shape,
+        zeros = jax.tree.map(jnp.zeros_like, roots._replace(by_label=None))
+        start = (
+            (jnp.zeros((), dtype), zeros, Shape.zeros(roots)),
+            (jnp.zeros((tiles * tile,) * 2, dtype), zeros.covariances),
+            Moments.zeros(roots),
         )
+        (likelihood, score, shape), (gram, unseen), moments = lax.fori_loop(
+            np.int32(0), -(-part.reach // size), add_block, start
+        )
+        value, gradient, curvature = self._with_prior(params, likelihood, score)
+
+        def information() -> Array:
+            lower = gram[: len(params), : len(params)]
+            whole = jnp.where(jnp.tri(len(params), dtype=bool), lower, lower.T)
+            return self._information(whole, unseen, curvature)
+
+        blank = jnp.zeros((len(params),) * 2, dtype)
+        known = lax.cond(informing.reach > 0, information, lambda: blank)
+        step = lax.cond(
+            em, lambda: self._em_step(roots, gradient, score, moments), lambda: 0 * params
+        )
+        return Evaluation(value, gradient, likelihood, known, curvature, shape, step)
+
+    def _em_step(self, roots: Mixture, gradient: Array, score: Mixture, moments: Moments) -> Array:
+        zeros = jax.tree.map(jnp.zeros_like, self.base)
+        spread = dataclasses.replace(self, base=zeros).unpack
+        rise = spread(-gradient)._replace(covariances=score.covariances)
+        # What is not a parameter has no precision, and must not make a matrix singular.
+        prior = jax.tree.map(lambda leaf: leaf + 1e-6, spread(self.prior.precision))
+        prior = prior._replace(covariances=spread(self.prior.floor).covariances)
+        step = self.pack(em_step(roots, rise, moments, prior))
+        return jnp.where(self.free & jnp.isfinite(step), step, 0)
+
+    def _score_places(self) -> Array:
+        """(2, P): the `score_places` of the parameters."""
+        return jnp.asarray([ravel(places)[0] for places in score_places(self.base)])[:, self.index]
+
+    def _with_prior(
+        self, params: Array, likelihood: Array, score: Mixture
+    ) -> tuple[Array, Array, Array]:
+        """The value and the gradient; and the prior's curvature."""
+        value, slope, curvature = self.prior.terms(params)
+        gradient = jnp.where(self.free, slope - self.pack(score), 0)
+        return jnp.where(self.free, value, 0).sum() - likelihood, gradient, curvature
+
+    def _information(self, gram: Array, unseen: Array, curvature: Array) -> Array:
+        whole, free = gram + self._unseen_curvature(unseen), self.free
+        return linalg.add_diagonal(jnp.where(free[:, None] & free[None], whole, 0), curvature)
 
     def _unseen_curvature(self, unseen: Array) -> Array:
-        """From `Scored.unseen`. A root's columns act as slopes on further regressors would."""
+        """From `Visit.unseen`. A root's columns act as slopes on further regressors would."""
         levels, axes = linalg.eigh(unseen)
         positive = matmul(axes * jnp.maximum(levels, 0)[:, None], axes.mT)
         room, count, width = self.base.slopes.shape
@@ -230,8 +309,27 @@ class MixtureLoss(Objective):
         return jnp.where((group[:, None] == group[None]) & (group >= 0)[None], whole, 0)
 
     def value_and_grad(self, params: Array) -> tuple[Array, Array]:
-        return self.evaluate(params)[:2]
+        roots = self.unpack(params)
+
+        def sums(rows: Rows, weights: Array) -> tuple[None, tuple[Array, Mixture]]:
+            visit = Visit.of(roots, self.form, self.setting, rows)
+            return None, (matmul(visit.log_likelihood, weights), visit.sums(weights)[0])
+
+        return self._with_prior(params, *map_rows(sums, self.rows, self.weights, self._block)[1])[
+            :2
+        ]
 
     def hessian(self, params: Array) -> Array:
-        known = self.information
-        return self.evaluate(params, True).information if known is None else known
+        if self.information is not None:
+            return self.information
+        roots, (factor, row) = self.unpack(params), self._score_places()
+
+        def sums(rows: Rows, weights: Array) -> tuple[None, tuple[Array, Array]]:
+            visit = Visit.of(roots, self.form, self.setting, rows)
+            scores, damping = visit.score_factors()[factor], visit.damping(self.setting.live)
+            scores *= rows.design[row]
+            gram = matmul(scores * (weights * damping)[None], scores.T)
+            return None, (gram, visit.unseen(weights * damping**2))
+
+        gram, unseen = map_rows(sums, self.rows, self.weights, self._block)[1]
+        return self._information(gram, unseen, self.prior.terms(params)[2])

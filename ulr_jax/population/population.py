@@ -54,8 +54,8 @@ class Mixture(NamedTuple):
         covariances: (C, k, k).
         gates: (C, p).
         outcome: In use where the `Form` is joint.
-        by_label: (T, p): the part of an error bar that is due to the label and not to the truth,
-            and so is taken off its row of the design.
+        by_label: (T, p): the part of an error bar that is due to the label. It is zero but in
+            some saved models, which were fitted without a `tilt`.
     """
 
     slopes: AnyArray
@@ -133,6 +133,7 @@ class Population:
         noisy: The columns that may be modelled or bent.
         replicated: Those that have an `error_variance`.
         instruments: What else was learned of the errors.
+        exclusive: Whether the labels are classes, of which a row has one.
     """
 
     basis: Basis
@@ -145,6 +146,7 @@ class Population:
     noisy: tuple[int, ...] = static()
     replicated: tuple[int, ...] = static()
     instruments: tuple[Instrument, ...] = ()
+    exclusive: bool = static(False)
 
     def with_room(self, components: int) -> "Population":
         """With only its first few components, which must include those in use."""

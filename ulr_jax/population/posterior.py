@@ -13,11 +13,12 @@ from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.measurement.substudies import Misclassification, find
 from ulr_jax.population.conditioning import Conditional, Evidence, condition
+from ulr_jax.population.counts import reweigh
 from ulr_jax.population.instruments.learning import calibrated, known_part
 from ulr_jax.population.instruments.prevalence import Prevalence
 from ulr_jax.population.population import Population, placement
 from ulr_jax.population.row_algebra import diagonal, dot, outer, stretch, total
-from ulr_jax.population.rows import log_softmax, map_leading, on_host, suits_numpy, to_host
+from ulr_jax.population.rows import branch, log_softmax, map_leading, on_host, suits_numpy, to_host
 from ulr_jax.population.scale import Scale
 from ulr_jax.population.study import (
     Layout,
@@ -27,6 +28,7 @@ from ulr_jax.population.study import (
     localise,
     units_of,
 )
+from ulr_jax.population.tilt import tilt
 from ulr_jax.population.truncation import Rule, truncate, whole_normal
 from ulr_jax.programs import stage
 from ulr_jax.row_blocks import block_size, map_rows
@@ -44,8 +46,8 @@ def true_features(
 ) -> Posterior:
     """The posterior of each row, before its label is seen.
 
-    Training rows pass their (T, m) `labels` and their `counts`. A label then serves only to read
-    the row's error bars, which may depend on it; that of a row with no count is never used.
+    Training rows pass their (T, m) `labels` and their `counts`. A label then serves only for the
+    `tilt` of error bars that depend on it; that of a row with no count is never used.
     The columns in `even` are left on their even scale, where their posterior is nearest a normal.
     """
     readings = with_instruments(readings, population)
@@ -146,7 +148,7 @@ def _posterior(
     even: tuple[int, ...],
 ) -> Posterior:
     xp, dtype = namespace(readings, population), readings.values.dtype
-    local = localise(readings, population, layout, labels, counts)
+    local = localise(readings, population, layout)
     at = np.array(layout.noisy, int)
     values = readings.values.T[at]
     if even and isinstance(scale := local.units.scale, Scale):
@@ -161,16 +163,36 @@ def _posterior(
         mean, *rest = _moments(local, values, size)
     else:
         mean, *rest = _staged_moments(local, values, size=size)
-        mean = np.asarray(mean) if xp is np else mean
+    if labels is not None and counts is not None and len(population.label_mean):
+        mean, *rest = _tilted((mean, *rest), local, layout, labels, counts, population, readings)
     if xp is np:
         whole = readings.values.copy()
-        whole[:, at] = mean.T
+        whole[:, at] = np.asarray(mean).T
     else:
         whole = readings.values.at[:, at].set(mean.T)
     place = xp.where(local.live[:, None], placement(at, readings.shape[1], dtype), 0)
     covariance, log_shares, offsets = rest
     return Posterior(
         whole, place, covariance, log_shares, offsets, readings.spreads, readings.deviations
+    )
+
+
+def _tilted(
+    moments: tuple[AnyArray, ...],
+    local: Local,
+    layout: Layout,
+    labels: AnyArray,
+    counts: AnyArray,
+    population: Population,
+    readings: Readings,
+) -> tuple[AnyArray, ...]:
+    """`_moments` after the `tilt`, if the working model has a slope on the bars."""
+    bars, working = len(layout.barred), local.mixture.outcome
+    units, flags = local.units._replace(scale=None), (bars, population.exclusive, readings.sharded)
+    return branch(
+        (working.by_design[:, -bars - 1 : -1] != 0).any(),
+        lambda: tilt(moments, units, working, local.design, labels, counts, *flags),
+        moments,
     )
 
 
@@ -188,11 +210,11 @@ def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray, ...]:
 
         def component(normal: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray, AnyArray]:
             result = condition(dot(normal[0], design), normal[1][:, :, None], evidence)
-            mean, covariance = _in_scaled_units(result, evidence, units, xp)
+            mean, covariance, excess = _in_scaled_units(result, evidence, units, xp)
             packed = xp.where(
                 (local.live[first] & local.live[second])[:, None], covariance[first, second], 0
             )
-            return xp.where(exact, values, mean), packed, result.log_density
+            return xp.where(exact, values, mean), packed, result.log_density + excess
 
         means, covariances, densities = map_leading(component, mixture[:2], count, xp)
         if len(means) == 1:
@@ -209,11 +231,15 @@ def _moments(local: Local, values: AnyArray, size: int) -> tuple[AnyArray, ...]:
 
 def _in_scaled_units(
     result: Conditional, evidence: Evidence, units: Units, xp: ModuleType
-) -> tuple[AnyArray, AnyArray]:
-    """One component's mean and covariance. Cells keep their correlations from the even scale."""
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """One component's mean and covariance, and what counts add to its log density.
+
+    Cells keep their correlations from the even scale.
+    """
     mean, covariance = result.mean(), result.covariance()
+    excess = xp.zeros_like(result.log_density)
     if evidence.ends is None and units.scale is None:
-        return units.backward(mean), covariance * outer(units.unit, units.unit)
+        return units.backward(mean), covariance * outer(units.unit, units.unit), excess
     sd = safe_sqrt(diagonal(covariance))
     own, ratio = units.backward(mean), units.unit
 
@@ -226,6 +252,12 @@ def _in_scaled_units(
     if isinstance(units.scale, Scale):
         own, ratio = take(bent, whole_normal(mean, sd))
         bent = np.False_
+
+        def counted() -> tuple[AnyArray, AnyArray, AnyArray]:
+            rule, logs, used = reweigh(mean, sd, evidence, units)
+            return *take(used, rule), total(logs)
+
+        own, ratio, excess = branch(units.scale.counted.any(), counted, (own, ratio, excess))
     if evidence.ends is not None:
         hard = evidence.bounded & (evidence.sd == 0)
         centre, variance = result.cavity(hard)
@@ -239,7 +271,7 @@ def _in_scaled_units(
             high,
         )[0]
         own, ratio = take(hard | bent, rule)
-    return own, covariance * outer(ratio, ratio)
+    return own, covariance * outer(ratio, ratio), excess
 
 
 _staged_moments = stage(_moments, static=("size",))

@@ -23,7 +23,7 @@ HUGE_BAR = 30.0
 """In scaled units. Such a bar may be a code for a missing cell, and is no sample of the rest."""
 
 _KNEES = np.linspace(-3.5, 2.5, 13)  # In sds of log |w|, from its mean.
-_LEAST_POWER = 0.02
+_LEAST_POWER, _STEEPEST = 0.02, 1.75
 _SIGNIFICANT = 4.5
 
 
@@ -53,6 +53,11 @@ class Scale(NamedTuple):
     def bent(self) -> AnyArray:
         return self.power < 1
 
+    @property
+    def counted(self) -> AnyArray:
+        """Whether the sd is that of a count, all the way down to zero."""
+        return (self.power == 0.5) & (self.knee < 1e-4 * self.pivot)
+
     def _curve(self, reading: AnyArray) -> tuple[AnyArray, AnyArray]:
         xp = namespace(self, reading)
         angle = self.power * xp.arcsinh(reading / self.knee)
@@ -80,7 +85,7 @@ class Scale(NamedTuple):
         # for n = 0, which comes with an sd of 0, it is half of one with √2 times the usual sd.
         counts = _is_count(self.power) & ~evidence.bounded & ~pooled & (sd < HUGE_BAR)
         some = counts & (reading > 1e-5 * self.pivot)
-        none = counts & (sd == 0) & (abs(reading) <= 1e-5 * self.pivot)
+        none = counts & ((sd == 0) | self.counted) & (abs(reading) <= 1e-5 * self.pivot)
         even = self.forward(
             values + xp.where(some, xp.minimum(sd * sd / xp.where(some, reading, 1), sd) / 4, 0)
         )[0]
@@ -155,16 +160,18 @@ def fit_scale(
             xp,
         )
         # Of knees that fit about as well, the lowest gives the plainest law.
-        best = (
-            number[None] * xp.log(xp.maximum(1 - fits[1], 1e-4))
-            + 4 * np.arange(len(knees), dtype=sd.dtype)[:, None]
-        ).argmin(axis=0)
+        misfit = number[None] * xp.log(xp.maximum(1 - fits[1], 1e-4))
+        misfit += 4 * np.arange(len(knees), dtype=sd.dtype)[:, None]
+        best = xp.where(fits[0] < _STEEPEST, misfit, np.inf).argmin(axis=0)
         slope, explained, mean, reach, knee = (fit[best, np.arange(len(best))] for fit in fits)
         bent = significant(explained) & (slope > 0.1) & (slope * reach > 0.05)
         # Bars that follow the value itself more closely than any power of it are evidence instead.
         # So are bars that follow the readings only loosely, where those come near zero or cross it.
-        bent &= sampled | ((explained > straight) & (slope < 1.5) & (positive | (explained > 0.6)))
+        power_law = (explained > straight) & (slope < _STEEPEST)
+        bent &= sampled | (power_law & (positive | (explained > 0.6)))
         power = xp.where(bent, xp.clip(1 - slope, _LEAST_POWER, 1), 1)
+        # The lowest knee still bends the slope a little, from the ½ of counts.
+        power = xp.where((abs(power - 0.5) < 0.03) & (best == 0), 0.5, power)
         pivot = xp.exp(level)
         typical = xp.exp(usual + slope * (xp.log(xp.hypot(pivot, knee)) - mean))
         knee = xp.where(_is_count(power) & (best == 0), knee * 1e-6, knee)

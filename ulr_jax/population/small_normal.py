@@ -73,7 +73,7 @@ class SmallNormal:
         self, readings: Readings, population: Population, layout: Layout, counts: AnyArray
     ) -> None:
         weights = Weights.of(counts)
-        self.local = local = training_view(readings, population, layout, counts[None][:0], counts)
+        self.local = local = training_view(readings, population, layout, counts)
         self.result = result = first_component(local, local.evidence, local.design)
         root = linalg.cholesky(local.mixture.covariances[0])
         information = Information.of(root, result.inverse, local.design, weights.shares)

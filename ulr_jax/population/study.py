@@ -189,14 +189,7 @@ class Local(NamedTuple):
     live: AnyArray
 
 
-def localise(
-    readings: Readings,
-    population: Population,
-    layout: Layout,
-    labels: AnyArray | None,
-    counts: AnyArray | None,
-) -> Local:
-    """`labels` and `counts` are as in `true_features`."""
+def localise(readings: Readings, population: Population, layout: Layout) -> Local:
     xp, basis, dtype = namespace(readings, population), population.basis, readings.values.dtype
     at, exact = np.array(layout.noisy, int), np.array(layout.exact, int)
     evidence, units = even_evidence(readings, basis, layout), units_of(basis, layout)
@@ -226,10 +219,11 @@ def localise(
         mixture = mixture._replace(covariances=mixture.covariances + dot(loadings, loadings.mT))
         units = units._replace(centre=units.centre + dot(picked, guess))
     if layout.barred:
-        informative, rate = population.form.informative[at], population.label_mean
-        both = (with_bars(x, evidence, basis, layout, informative) for x in (design, covariates))
-        design, covariates = (_unlabelled(x, mixture.by_label, rate, labels, counts) for x in both)
-        covariates = for_gates(covariates, mixture.by_label)
+        informative = population.form.informative[at]
+        design, covariates = (
+            with_bars(x, evidence, basis, layout, informative) for x in (design, covariates)
+        )
+        mixture = _without_labels(mixture, population.label_mean)
     live = modelled | newly
     idle = xp.diag(xp.where(live, 0, 1).astype(dtype))[None]
     return Local(
@@ -243,21 +237,12 @@ def localise(
     )
 
 
-def _unlabelled(
-    design: AnyArray,
-    by_label: AnyArray,
-    rate: AnyArray,
-    labels: AnyArray | None,
-    counts: AnyArray | None,
-) -> AnyArray:
-    """Where the label is hidden, a bar that is partly the label's is shrunk by that part."""
-    xp = namespace(design, by_label, labels, counts)
-    guess = design * xp.maximum(1 - dot(rate * (1 - rate), by_label**2), 0)[:, None]
-    if labels is None or counts is None:
-        return guess
-    seen = counts[None] > 0
-    deviations = xp.where(seen, labels[: len(rate)] - rate[:, None], 0)
-    return xp.where(seen, without_labels(design, by_label, deviations), guess)
+def _without_labels(mixture: Mixture, rate: AnyArray) -> Mixture:
+    """A bar that is partly the label's counts for less by that part, and not in the gates."""
+    xp, by_label = namespace(mixture, rate), mixture.by_label
+    kept = xp.maximum(1 - dot(rate * (1 - rate), by_label**2), 0)
+    gates = xp.where((by_label != 0).any(axis=0)[None], 0, mixture.gates)
+    return mixture._replace(slopes=mixture.slopes * kept[None, None], gates=gates)
 
 
 def _impute(
@@ -272,13 +257,3 @@ def _impute(
     white = xp.where(last[:, None], 0, dot(linalg.inverse_root(ordered), gaps))
     guess = xp.where(unknown[:, None], mean[:, None] + dot(root, white), values)
     return guess, xp.where(last[None], root, 0)
-
-
-def for_gates(design: AnyArray, by_label: AnyArray) -> AnyArray:
-    """Without the bars that had a label taken off, whose values might reveal it."""
-    return namespace(design, by_label).where((by_label != 0).any(axis=0)[:, None], 0, design)
-
-
-def without_labels(design: AnyArray, by_label: AnyArray, deviations: AnyArray) -> AnyArray:
-    """The design less `Mixture.by_label`, for centred labels. A cell with no bar stays 0."""
-    return namespace(design, by_label).where(design != 0, design - dot(by_label.T, deviations), 0)

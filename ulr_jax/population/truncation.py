@@ -1,5 +1,6 @@
 """A normal between two ends, as a quadrature rule that holds for any width and any tail."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from ulr_jax.tracing import AnyArray, namespace
 
 _REACH = 5.0
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
+_hermite = functools.cache(np.polynomial.hermite_e.hermegauss)
 
 
 class Rule(NamedTuple):
@@ -30,10 +32,10 @@ class Rule(NamedTuple):
         return mean, total(self.weights * (values - stretch(mean, len(values))) ** 2)
 
 
-def whole_normal(mean: AnyArray, sd: AnyArray) -> Rule:
-    """Gauss-Hermite's rule of three nodes."""
-    offsets, weights = _along_first(([-(3**0.5), 0, 3**0.5], [1 / 6, 2 / 3, 1 / 6]), mean)
-    return Rule(mean, sd, offsets, weights)
+def whole_normal(mean: AnyArray, sd: AnyArray, nodes: int = 3) -> Rule:
+    """Gauss-Hermite's rule."""
+    offsets, weights = _hermite(nodes)
+    return Rule(mean, sd, *_along_first((offsets, weights / weights.sum()), mean))
 
 
 def truncate(mean: AnyArray, sd: AnyArray, low: AnyArray, high: AnyArray) -> tuple[Rule, AnyArray]:
