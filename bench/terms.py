@@ -43,18 +43,18 @@ def limited(rng, truth):
 
 def percent(rng, truth):
     reading = truth.x * np.exp(0.4 * rng.normal(size=len(truth)))
-    return ulr.Gaussian(truth.assign(x=reading), {"x": 0.4 * reading.to_numpy()})
+    return ulr.Gaussian(truth.assign(x=reading), {"x": 0.4 * reading.to_numpy(), "z": 0})
 
 
 def small_additive(rng, truth):
     reading = truth.x + 0.4 * rng.normal(size=len(truth))
-    return ulr.Gaussian(truth.assign(x=reading), {"x": 0.4})
+    return ulr.Gaussian(truth.assign(x=reading), [0.4, 0])
 
 
 def missing(rng, truth):
     readings = additive(rng, truth).value.copy()
     readings[rng.random(len(truth)) < 0.3, 0] = np.nan
-    return ulr.Gaussian(pd.DataFrame(readings, columns=truth.columns), {"x": ERROR_SD})
+    return ulr.Gaussian(pd.DataFrame(readings, columns=truth.columns), [ERROR_SD, 0])
 
 
 def steps(t):

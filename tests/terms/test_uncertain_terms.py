@@ -107,19 +107,24 @@ def test_a_fit_is_differentiable_by_what_its_function_closes_over(study):
     weights, step = jnp.array([[0.5, 0.1], [-0.2, 0.6]]), jnp.array([[0.02, 0.0], [0.01, -0.01]])
     expected = (slope(weights + step) - slope(weights - step)) / 2
     found = jax.jvp(slope, (weights,), (step,))[1]
-    assert abs(expected) > 0.02 and found == pytest.approx(expected, rel=0.02)
+    assert abs(expected) > 0.02 and found == pytest.approx(float(expected), rel=0.02)
 
 
 @pytest.mark.parametrize(
-    ("name", "tolerance"),
-    [("The log, with 40% under a limit", 0.05), ("Quartiles, where the risk is smooth", 0.4)],
+    ("name", "rows", "seeds", "tolerance"),
+    [
+        ("The log, with 40% under a limit", 4000, 1, 0.05),
+        # The likelihood of the bins as they stand is 0.9 off. One study's error is up to 0.35.
+        ("Quartiles, where the risk is smooth", 20_000, 5, 0.3),
+    ],
 )
-def test_the_fit_is_that_of_the_true_values(name, tolerance):
-    """The likelihood of the quartiles as they stand is 0.9 off, and their errors are near 0.3."""
-    world = worlds.WORLDS[name]
-    truth, X, y = worlds.study(world, 20_000, 0)
-    found, expected = (ulr.fit(each, y, terms=world.terms).coef for each in (X, truth))
-    np.testing.assert_allclose(found, expected, atol=tolerance)
+def test_the_fit_is_that_of_the_true_values(name, rows, seeds, tolerance):
+    world, gaps = worlds.WORLDS[name], []
+    for seed in range(seeds):
+        truth, X, y = worlds.study(world, rows, seed)
+        found, expected = (ulr.fit(each, y, terms=world.terms).coef for each in (X, truth))
+        gaps.append(found - expected)
+    assert abs(np.mean(gaps, axis=0)).max() < tolerance
 
 
 def test_what_has_no_meaning_for_a_noisy_feature_is_refused(study):

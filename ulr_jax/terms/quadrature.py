@@ -29,7 +29,7 @@ class Rule(NamedTuple):
 
 def default_points(dimensions: int, jumps: bool, sharp: bool) -> int:
     """Terms that jump need more, and most if nothing smooths the jumps between the points."""
-    rough = (1, 128, 256) if sharp else (1, 48, 192)
+    rough = (1, 128, 256) if sharp else (1, 72, 192)
     return (*(rough if jumps else (1, 24, 96)), 256)[min(dimensions, 3)]
 
 
