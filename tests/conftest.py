@@ -13,6 +13,12 @@ if "JAX_COMPILATION_CACHE_DIR" in os.environ:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+@pytest.fixture(autouse=True)
+def _no_stored_traces(monkeypatch):
+    """The command line turns them on, and they would hide what a later test patches."""
+    monkeypatch.setattr("ulr_jax.stored_traces.folder", None)
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     """The real data sets, which are not part of the project."""

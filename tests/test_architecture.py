@@ -30,9 +30,10 @@ LAYERS = [
     {"measurement"},
     {"matrices"},
     {"devices", "linalg", "row_blocks", "compilation_cache"},
-    {"tracing", "status", "atomic"},
+    {"tracing", "status"},
     {"programs", "foreign"},
-    {"data"},
+    {"stored_traces"},
+    {"data", "atomic"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 EDGE_LIBRARIES = {"matplotlib", "pandas", "pyarrow", "rapidfuzz", "rich", "scipy", "sklearn"}

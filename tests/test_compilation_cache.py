@@ -1,14 +1,16 @@
+import collections
 import os
 import subprocess
 import sys
 import zlib
 
 import jax
+import numpy as np
 import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import ulr_jax as ulr
-from ulr_jax import compilation_cache
+from ulr_jax import compilation_cache, programs, stored_traces
 
 FOLDER, THRESHOLD = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 
@@ -84,4 +86,24 @@ def test_importing_changes_no_setting_and_the_command_line_uses_the_cache(tmp_pa
     )
     environment = {name: value for name, value in os.environ.items() if "JAX_" not in name}
     run = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
-    assert run.stdout.decode().strip() == f"{tmp_path / 'ulr-jax/compiled'} 0.05"
+    assert run.stdout.decode().strip() == f"{tmp_path / 'ulr-jax/compiled'} 0.0"
+
+
+def test_a_stage_is_traced_once_for_each_structure_and_source(tmp_path, monkeypatch):
+    ulr.use_compilation_cache(tmp_path)
+    traced, export = [], stored_traces._export
+    monkeypatch.setattr(stored_traces, "_export", lambda *given: traced.append(1) or export(*given))
+
+    def loss_in_a_new_process(logits):
+        monkeypatch.setattr(programs, "_programs", collections.OrderedDict())
+        np.testing.assert_allclose(ulr.logistic_loss(logits, 0.0), np.logaddexp(0, logits), 1e-6)
+        return len(traced)
+
+    assert [loss_in_a_new_process(np.arange(size, dtype=float)) for size in (3, 3, 4)] == [1, 1, 2]
+    for path in tmp_path.glob("*-trace"):
+        os.truncate(path, 20)
+    assert [loss_in_a_new_process(np.ones(3)) for _ in range(2)] == [3, 3]
+    monkeypatch.setattr(stored_traces, "_source", lambda: b"edited")
+    assert loss_in_a_new_process(np.ones(3)) == 4
+    assert stored_traces._path(programs.eager, "plain", []) is not None
+    assert stored_traces._path(programs.eager, entry, []) is None

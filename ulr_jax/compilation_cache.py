@@ -12,13 +12,13 @@ from pathlib import Path
 from ulr_jax.atomic import AnyPath, replacing
 
 MAX_BYTES = 2**29
-_ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")
+_ENTRY = re.compile(r".+-[0-9a-f]{64}-(cache|trace)")
 _CHECKED = "ulr-jax-checked.json"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 def use_compilation_cache(folder: AnyPath | None = None) -> Path | None:
-    """Keeps compiled programs on disk, so that a later process need not compile them again.
+    """Keeps compiled programs on disk, so that a later process need not trace or compile them.
 
     Call it before the first fit. It changes JAX's settings for the whole process. Each call deletes
     damaged entries, which JAX would never replace, and the least recently used beyond 512 MiB.
@@ -38,6 +38,8 @@ def use_compilation_cache(folder: AnyPath | None = None) -> Path | None:
     import jax
     from jax.experimental.compilation_cache import compilation_cache
 
+    from ulr_jax import stored_traces
+
     configured = jax.config.values["jax_compilation_cache_dir"]
     chosen: Path | None
     if folder is not None:
@@ -49,7 +51,8 @@ def use_compilation_cache(folder: AnyPath | None = None) -> Path | None:
         chosen = cache_folder("compiled")
     threshold = "jax_persistent_cache_min_compile_time_secs"
     if jax.config.values[threshold] == 1:  # JAX's default skips most of a fit's programs.
-        jax.config.update(threshold, 0.05)
+        jax.config.update(threshold, 0.0)
+    stored_traces.folder = chosen
     if chosen is None:
         return None
     if own := configured is None or folder is not None:

@@ -20,6 +20,8 @@ import jaxlib
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from ulr_jax.stored_traces import stored
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -99,13 +101,16 @@ def stage(function: Any = None, /, *, static: tuple[str, ...] = (), heavy: bool 
         top = get_opaque_trace_state() == _TOP_LEVEL
         types = tuple(map(_type_of if top else _traced_type_of, leaves))
         key = (function, tree, constants, types, top, jax.enable_x64.value, default_platform())
+        program: Any = _programs.get(key)
+        if new := program is None:
+            flat = _over_leaves(function, tree, dict(constants))
+            flat = stored(function, (tree, constants), flat, leaves) if top else flat
+            quick = top and not heavy and _small_on_cpu(leaves)
+            program = jax.jit(flat, compiler_options=_QUICK if quick else None)
         with _lock:
-            program = _programs.get(key)
-            new = program is None
-            if program is None:
+            if new:
                 _make_room()
-                quick = top and not heavy and _small_on_cpu(leaves)
-                program = _programs[key] = _jit(function, tree, dict(constants), quick)
+            _programs[key] = program
             _programs.move_to_end(key)
         for log in _logs if top else ():
             log.append(Call(function.__name__, new, functools.partial(program.lower, *leaves)))
@@ -141,7 +146,7 @@ def _small_on_cpu(leaves: list[Any]) -> bool:
     return default_platform() == "cpu" and sum(map(np.size, leaves)) <= _SMALL_INPUT
 
 
-def _jit(function: Callable[..., Any], tree: Any, constants: dict[Any, Any], quick: bool) -> Any:
+def _over_leaves(function: Callable[..., Any], tree: Any, constants: dict[Any, Any]) -> Any:
     """`constants` are the static arguments, by position or by name."""
     named = {name: value for name, value in constants.items() if isinstance(name, str)}
 
@@ -151,7 +156,7 @@ def _jit(function: Callable[..., Any], tree: Any, constants: dict[Any, Any], qui
         return function(*args, **keywords, **named)
 
     program.__name__ = program.__qualname__ = function.__name__
-    return jax.jit(program, compiler_options=_QUICK if quick else None)
+    return program
 
 
 def _make_room() -> None:

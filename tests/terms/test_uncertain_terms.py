@@ -111,20 +111,16 @@ def test_a_fit_is_differentiable_by_what_its_function_closes_over(study):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "seeds", "tolerance"),
-    [
-        ("The log, with 40% under a limit", 4000, 1, 0.05),
-        # The likelihood of the bins as they stand is 0.9 off. One study's error is up to 0.35.
-        ("Quartiles, where the risk is smooth", 20_000, 5, 0.3),
-    ],
+    ("name", "tolerance"),
+    [("The log, with 40% under a limit", 0.02), ("Quartiles, where the risk is smooth", 0.15)],
 )
-def test_the_fit_is_that_of_the_true_values(name, rows, seeds, tolerance):
-    world, gaps = worlds.WORLDS[name], []
-    for seed in range(seeds):
-        truth, X, y = worlds.study(world, rows, seed)
-        found, expected = (ulr.fit(each, y, terms=world.terms).coef for each in (X, truth))
-        gaps.append(found - expected)
-    assert abs(np.mean(gaps, axis=0)).max() < tolerance
+def test_the_fit_is_that_of_the_true_values(name, tolerance):
+    """Each label is its row's risk, so that chance hides no bias."""
+    world = worlds.WORLDS[name]
+    truth, X, _ = worlds.study(world, 20_000, 0)
+    y = expit(world.effect(truth) + 0.3 * truth.z - 0.5)
+    found, expected = (ulr.fit(each, y, terms=world.terms).coef for each in (X, truth))
+    np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
 def test_what_has_no_meaning_for_a_noisy_feature_is_refused(study):

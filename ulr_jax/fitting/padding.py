@@ -31,10 +31,10 @@ class Shape(NamedTuple):
     roomy: bool
 
 
-def choose_shape(features: Any, batch: bool = False) -> Shape | None:
+def choose_shape(features: Any, batch: bool = False, coarse: bool = False) -> Shape | None:
     """The shape for a matrix or readings; None to leave them as they are.
 
-    A fit with errors takes seconds to compile, so its sizes are coarse. Many plain fits in a
+    A fit with errors takes seconds to compile, so it is always `coarse`. Many plain fits in a
     `batch` pay for every spare row, so theirs are at most an eighth apart.
     """
     plain = isinstance(features, DenseMatrix)
@@ -48,7 +48,7 @@ def choose_shape(features: Any, batch: bool = False) -> Shape | None:
         return None
     small = rows <= _SMALL_ROWS and columns <= _SMALL_COLUMNS
     wider = max(8, -(-columns // 4) * 4) if small else columns
-    if not plain and small:
+    if (coarse or not plain) and small:
         return Shape(next(size for size in (256, 1024, 4096) if size >= rows), wider, True)
     if plain and not batch and rows * columns <= _TINY_CELLS:
         return Shape(round_up(max(rows, min(128, _TINY_CELLS // columns)), 2), wider, small)
@@ -76,17 +76,20 @@ def pad_features(features: Any, shape: Shape) -> Any:
     return features.padded(*shape)
 
 
-def pad_task(task: Task, *, batch: bool = False, columns: bool = True) -> Task:
+def pad_task(
+    task: Task, *, batch: bool = False, columns: bool = True, coarse: bool = False
+) -> Task:
     """The task in one of a few shapes, or else as it is. Its fits have the same optimum.
 
     Args:
         task: Any task; one that is padded already stays so.
         batch: Whether many fits will be made.
         columns: False pads the rows alone.
+        coarse: Whether compiling matters more than a plain fit's warm time.
     """
     # SIMEX's noise depends on the shape, and a mesh has padding of its own.
     fixed = task.real_rows is not None or task.mesh is not None or task.spec.method == "simex"
-    shape = None if fixed else choose_shape(task.features, batch)
+    shape = None if fixed else choose_shape(task.features, batch, coarse)
     if shape is None or not eager(task):
         return task
     scaling, spec = task.scaling, task.spec

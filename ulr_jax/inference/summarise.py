@@ -19,11 +19,13 @@ from ulr_jax.fitting import (
     fit_task,
     match_columns,
     options_of,
+    pad_task,
     plain_features,
     prepare,
     require_memory,
     row_counts,
     set_aside,
+    without_padding,
 )
 from ulr_jax.inference.cells import census, readings_of
 from ulr_jax.inference.checks import Surface
@@ -130,16 +132,17 @@ def summary(
     if plain and model.method in CORRECTIONS:
         X = plain_features(X)
         prepared = prepare(X, y, **dict[str, Any](options, method=None))
-        naive = _fit(prepared._replace(feature_names=model.feature_names))
+        naive = _fit(prepared._replace(feature_names=model.feature_names), coarse=True)
         # A reading can be negative where the terms take the logarithm of the truth.
         if not (is_concrete(naive.status) and np.all(naive.status == Status.INVALID_INPUT)):
             table = dataclasses.replace(table, plain=tabulate(naive, X, prepared, request)[0])
     return table
 
 
-def _fit(prepared: Prepared) -> Model:
+def _fit(prepared: Prepared, coarse: bool = False) -> Model:
     """`fit`, without its warnings: the table reports the status."""
-    return assemble(prepared, fit_task(prepared.task))
+    found = fit_task(pad_task(prepared.task, coarse=True) if coarse else prepared.task)
+    return assemble(prepared, without_padding(found, prepared.task))
 
 
 def _influential(

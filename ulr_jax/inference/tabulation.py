@@ -130,7 +130,7 @@ def _posed(model: Model, X: Any, task: Task, design: Design) -> tuple[Task, Desi
         task = dataclasses.replace(task, features=features, scaling=model.scaling)
     if not is_concrete(design):
         return task, design
-    task = pad_task(task, columns=False)
+    task = pad_task(task, columns=False, coarse=True)
     groups, strata = (lengthen(ids, task.shape[0]) for ids in (design.groups, design.strata))
     return task, design._replace(groups=groups, strata=strata)
 

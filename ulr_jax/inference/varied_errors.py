@@ -1,8 +1,10 @@
 """How the odds ratios move if the errors are smaller or larger than was stated."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from ulr_jax.devices import follows_its_data
@@ -27,6 +29,7 @@ from ulr_jax.measurement import Draws, Gaussian, Interval, Misclassified, Replic
 from ulr_jax.measurement.container import Uncertain
 from ulr_jax.measurement.description import floats
 from ulr_jax.measurement.joined import Exact, Joined, placed_parts
+from ulr_jax.programs import eager
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, as_array, is_concrete, pytree, working_dtype
 
@@ -152,14 +155,19 @@ def vary_errors(
     if is_concrete(X) and not _has_errors(X)[chosen].any():
         raise ValueError("those features have no errors to vary, only exact values, limits or gaps")
 
-    def table_at(factor: float) -> Summary:
-        varied = _scaled(X, np.where(chosen, factor, 1))
+    def table_at(factor: AnyArray) -> Summary:
+        varied = _scaled(X, chosen, factor)
         prepared = prepare(varied, y, **options_of(model), **data)
         prepared = prepared._replace(feature_names=model.feature_names)
         refit = assemble(prepared, fit_task(prepared.task))  # Its table reports a failure.
         return summary(refit, varied, y, **data, **dict[str, Any](options, plain=False))
 
-    return VariedErrors(factors, tuple(map(table_at, factors)))
+    # As for folds, the fits share the stages of a single one, or under a trace one loop's body.
+    if eager(model, X, y, data):
+        return VariedErrors(factors, tuple(map(table_at, factors)))
+    batch = jax.lax.map(table_at, factors.astype(working_dtype()))
+    tables = (jax.tree.map(operator.itemgetter(at), batch) for at in range(len(factors)))
+    return VariedErrors(factors, tuple(tables))
 
 
 def _has_errors(X: Uncertain) -> np.ndarray:
@@ -170,22 +178,26 @@ def _has_errors(X: Uncertain) -> np.ndarray:
     return found
 
 
-def _scaled(X: Uncertain, factors: np.ndarray) -> Uncertain:
-    """With each column's errors times its factor."""
+def _scaled(X: Uncertain, chosen: np.ndarray, factor: AnyArray) -> Uncertain:
+    """With the errors of the `chosen` columns times the factor."""
+    xp = module_for(factor)
+    factors = xp.where(chosen, factor, 1)
 
-    def times(array: AnyArray, by: np.ndarray) -> AnyArray:
+    def times(array: AnyArray, by: AnyArray) -> AnyArray:
         array = floats(array)
         array = array.reshape((1,) * (by.ndim - array.ndim) + array.shape)
         return array * by.astype(array.dtype).reshape((1,) * (array.ndim - by.ndim) + by.shape)
 
     if isinstance(X, Joined):
-        return X._replace(parts=tuple(_scaled(part, factors[at]) for part, at in placed_parts(X)))
+        return X._replace(
+            parts=tuple(_scaled(part, chosen[at], factor) for part, at in placed_parts(X))
+        )
     if isinstance(X, Gaussian) and X.cov is not None:
-        return X._replace(cov=times(X.cov, np.outer(factors, factors)))
+        return X._replace(cov=times(X.cov, xp.outer(factors, factors)))
     if isinstance(X, Gaussian) and X.reliability is not None:
         return X._replace(sd=factors)
     if isinstance(X, Replicates | Validated):
-        return X._replace(inflation=np.broadcast_to(factors.astype(working_dtype()), X.shape))
+        return X._replace(inflation=xp.broadcast_to(factors.astype(working_dtype()), X.shape))
     if isinstance(X, Misclassified):
         missed, false = (
             times(1 - floats(rate), factors) for rate in (X.sensitivity, X.specificity)
@@ -197,12 +209,12 @@ def _scaled(X: Uncertain, factors: np.ndarray) -> Uncertain:
         bars = {name: getattr(X, name, None) for name in ("sd", "sd_low", "sd_high")}
         return X._replace(**{n: times(sd, factors) for n, sd in bars.items() if sd is not None})
     if isinstance(X, Draws) and X.used_label:
-        if np.all(factors == 1):
+        if not chosen.any():
             return X
         raise ValueError("draws that used the label have no error to vary: impute them again")
     if isinstance(X, Draws):
         centres = X.plain_values()[..., None]
         return X._replace(draws=centres + times(floats(X.draws) - centres, factors[:, None]))
-    if isinstance(X, Exact) or np.all(factors == 1):
+    if isinstance(X, Exact) or not chosen.any():
         return X
     raise ValueError(f"the errors of {type(X).__name__} have no sd: choose others with features=")
