@@ -126,7 +126,7 @@ def main():
         if not (options.against / "ulr_jax").is_dir():
             parser.error(f"{options.against} holds no folder ulr_jax")
         trees.append(options.against.resolve())
-    header("Job", "This tree", *(("The other", "Ratio") if options.against else ()))
+    header("Job", "Time", *(("The other", "Ratio") if options.against else ()))
     for name in options.rows or JOBS:
         # The trees take turns, so that a change in the machine's load falls on both.
         runs = [[measure(JOBS[name], tree) for tree in trees] for _ in range(options.repeats)]
