@@ -68,6 +68,16 @@ def questionnaire(
     return Study(ulr.join(X, z[:, None]), with_outside_rows(y, extra), truth)
 
 
+def assay(rng, rows, additive=False):
+    """A lognormal x, read as 30 x^0.8 with errors of 40%; or as 60 + 20 x, with an sd of 10."""
+    truth = pair(rng, rows)
+    x = truth[:, 0] = np.exp(0.6 * truth[:, 0])
+    noise = rng.normal(size=rows)
+    reading = 60 + 20 * x + 10 * noise if additive else 30 * x**0.8 * np.exp(0.4 * noise)
+    X = ulr.Validated(reading[:, None], np.where(rng.random(rows) < 0.1, x, np.nan)[:, None])
+    return Study(ulr.join(X, truth[:, 1:]), labels(rng, truth), truth)
+
+
 def two_questionnaires(rng, rows):
     """Both columns are validated, and their errors are correlated 0.6."""
     truth = pair(rng, rows)
@@ -180,12 +190,14 @@ FURTHER = {
     "questionnaire, reversed": partial(questionnaire, slope=-0.6),
     "questionnaire, weak": partial(questionnaire, slope=0.15),
     "questionnaire, useless": partial(questionnaire, slope=0.0),
-    "questionnaire, 1% validated": partial(questionnaire, share=0.01),
+    "questionnaire, 1.5% validated": partial(questionnaire, share=0.015),
     "questionnaire, skewed": partial(questionnaire, skewed=True),
     "questionnaire, skewed, by label": partial(questionnaire, skewed=True, how="label"),
     "questionnaire, skewed, by reading": partial(questionnaire, skewed=True, how="reading"),
     "questionnaire, skewed, top readings": partial(questionnaire, skewed=True, how="top"),
     "questionnaire, noise grows with x": partial(questionnaire, growth=0.5),
+    "assay, errors of 40%": assay,
+    "assay, additive errors": partial(assay, additive=True),
     "two questionnaires": two_questionnaires,
     "exposure, cases validated more": partial(exposure, how="label"),
     "exposure, positives validated more": partial(exposure, how="reading"),

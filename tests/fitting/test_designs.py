@@ -28,6 +28,7 @@ QUICK = [
     "questionnaire, biased by z",
     "questionnaire, reversed",
     "questionnaire, weak",
+    "assay, errors of 40%",
     "two questionnaires",
     "exposure, accuracy given",
     "exposure, cases validated more",

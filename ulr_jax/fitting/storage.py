@@ -43,6 +43,7 @@ _CLASSES = {
     "VisitEffects": "ulr_jax.population.instruments.visits",
     "ReadingVariance": "ulr_jax.population.instruments.stated_bars",
     "BarEstimate": "ulr_jax.population.instruments.stated_bars",
+    "Axes": "ulr_jax.population.instruments.axes",
     "Calibration": "ulr_jax.population.instruments.validation",
     "Prevalence": "ulr_jax.population.instruments.prevalence",
     "ShiftedLognormal": "ulr_jax.population.shifted_lognormal",

@@ -39,6 +39,7 @@ class LearnedErrors:
     specificity: np.ndarray
     validated: np.ndarray
     df: np.ndarray
+    logarithmic: np.ndarray
     bias: np.ndarray
     shift: np.ndarray
     error_correlation: np.ndarray
@@ -50,6 +51,7 @@ def learned_errors(model: Model, X: Uncertain, weights: np.ndarray) -> LearnedEr
     found = LearnedErrors(
         np.full(X.shape, np.nan),
         **{name: np.full(count, np.nan) for name in ("single", *OF_SOME_KINDS)},
+        logarithmic=np.zeros(count, bool),
         bias=np.zeros((count, count)),
         shift=np.zeros((count, 1)),
         error_correlation=np.eye(count),
@@ -112,15 +114,17 @@ def _add_calibration(
 ) -> None:
     """`means` are those of the scaled features."""
     own = np.flatnonzero(~np.isin(instrument.columns, instrument.binary))
-    at, (centre, low, scale) = (
-        np.array(instrument.columns)[own],
-        np.asarray(model.feature_scaling, float),
-    )
-    unit = instrument.unit[own].astype(float)
-    found.slope[at] = unit * instrument.slope[own] * scale[at]
+    at, axes = np.array(instrument.columns)[own], instrument.axes.take(own)
+    (centre, low, scale), logged = np.asarray(model.feature_scaling, float), axes.floor > 0
+    unit = np.where(logged, 1, axes.unit).astype(float)
+    slope = unit * instrument.slope[own] * np.where(logged, 1, scale[at])
+    level = unit * (instrument.offset + instrument.bias @ means)[own]
+    level += np.where(logged, np.log(np.where(logged, axes.centre, 1)), axes.centre)
+    found.offset[at] = level - slope * np.where(logged, -np.log(scale[at]), (centre + low)[at])
+    found.slope[at], found.logarithmic[at] = slope, logged
     found.bias[at] = unit[:, None] * instrument.bias[own] * scale
-    level = instrument.centre[own] + unit * (instrument.offset + instrument.bias @ means)[own]
-    found.offset[at] = level - found.slope[at] * (centre + low)[at]
     found.single[at] = (unit * instrument.sd[own]) ** 2
-    found.noise[:, at] = found.single[at] / found.slope[at] ** 2
+    # In every row, the error that its reading would have alone.
+    truth = np.where(logged, means[at] / scale[at] + (centre + low)[at], 1)
+    found.noise[:, at] = found.single[at] * (truth / slope) ** 2
     found.error_correlation[np.ix_(at, at)] = instrument.correlation[np.ix_(own, own)]

@@ -47,7 +47,9 @@ class Measurement(Tabular):
         offset, slope: Of a `Validated` reading on the truth, at the exact columns' means.
         sensitivity, specificity: Of a binary reading, as stated or learned.
         validated: How many rows have both a reading and the truth.
-        df: The stated degrees of freedom of an sd. These five are NaN for other columns.
+        df: The stated degrees of freedom of an sd. These six are NaN for other columns.
+        logarithmic: Whether a `Validated` reading's `offset`, `slope`, `bias` and `reading_sd` are
+            of the logarithms of the reading and the truth.
         bias: (d, d): row j has the slopes of a `Validated` reading j on the exact columns.
         shift: (d, visits): how much higher than the first each visit of replicates reads.
         error_correlation: (d, d), where it was learned; otherwise as in the identity.
@@ -70,6 +72,7 @@ class Measurement(Tabular):
     specificity: AnyArray
     validated: AnyArray
     df: AnyArray
+    logarithmic: AnyArray
     bias: AnyArray
     shift: AnyArray
     error_correlation: AnyArray
@@ -85,6 +88,7 @@ class Measurement(Tabular):
         columns = {name: getattr(self, name) for name in (*shown, "informative")}
         learned = {name: getattr(self, name) for name in OF_SOME_KINDS}
         columns |= {name: part for name, part in learned.items() if not np.isnan(part).all()}
+        columns |= {"logarithmic": self.logarithmic} if np.any(self.logarithmic) else {}
         return labelled("feature", self.names, columns)
 
     def _shown(self) -> Columns:

@@ -1,6 +1,8 @@
 """Learns an instrument from rows that have both its reading w and the truth x.
 
-    w = offset + slope · x + bias · z + noise,    for the exact columns z.
+    w = offset + slope · x + bias · z + noise,    for the exact columns z,
+
+where w and x may be logarithms: see `axes`.
 
 A study may choose whom to validate by the label, by z or by the reading. The last would bias that
 regression. So the validation rows' regression of x on all three fills in x for every row, and the
@@ -19,6 +21,7 @@ from ulr_jax import linalg
 from ulr_jax.measurement.description import FAR, safe_sqrt, surely_none
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.measurement.substudies import CERTAIN, Misclassification, Validation, find, merged
+from ulr_jax.population.instruments.axes import Axes
 from ulr_jax.population.instruments.instrument import (
     Cohort,
     Instrument,
@@ -43,7 +46,7 @@ _RARELY, _MOST_UNSEEN = 0.04, 0.25
 
 @pytree
 class Calibration(Instrument):
-    """For k columns: (reading − `centre`) / `unit`, as a function of the scaled features.
+    """For k columns: the reading on its `axes`, as a function of the scaled features.
 
     A `binary` column's truth is 0 or 1 here, and its reading is as given. So its offset is
     1 − specificity, and offset + slope is its sensitivity.
@@ -53,8 +56,7 @@ class Calibration(Instrument):
         sd, correlation: Of the noise.
     """
 
-    centre: AnyArray
-    unit: AnyArray
+    axes: Axes
     offset: AnyArray
     slope: AnyArray
     bias: AnyArray
@@ -71,13 +73,9 @@ class Calibration(Instrument):
         binary, weights = np.isin(own.columns, own.binary), counts + outside
         read = own.read & (weights > 0)[None]
         known = read & own.known
-        if around is None:
-            centre, unit = constant(_location(own.reading, xp.where(read, weights[None], 0)))
-            centre, unit = xp.where(binary, 0, centre), xp.where(binary, 1, unit)
-        else:
-            centre, unit = around.centre, around.unit
-        w, x = xp.where(read, _standard(own, centre, unit), 0), _truth(own, cohort.readings, binary)
-        x = xp.where(known, x, 0)
+        truth = _truth(own, cohort.readings, binary)
+        axes = around.axes if around else Axes.of(*constant((own, truth, weights)), binary)
+        w, x = xp.where(read, axes.reading(own), 0), xp.where(known, axes.truth(own, truth), 0)
         z, z_mean, z_scale = standardised(_exact_columns(own, cohort.readings, weights), counts)
         y = standardised(cohort.labels, counts)[0]
         rows = _Rows(z, (z_scale > 0).sum().astype(counts.dtype), y, counts, outside)
@@ -90,7 +88,7 @@ class Calibration(Instrument):
         correlation = shrunken_correlation(products, xp.maximum(pairs - 2, 0), around is None)
         bias = fit.bias * z_scale[None]
         offset = fit.offset - dot(bias, z_mean)
-        fields = (centre, unit, offset, fit.slope, bias, fit.sd, correlation)
+        fields = (axes, offset, fit.slope, bias, fit.sd, correlation)
         instrument = cls(own.columns, *fields, own.binary)
         return Learned(instrument, fit.identified, fit.emphasis, fit.extrapolated)
 
@@ -108,10 +106,12 @@ class Calibration(Instrument):
         """(reading − offset − bias · z) / slope is the truth, with a classical error."""
         xp, at = namespace(self, own, readings), self.places(own)
         slope = xp.where(abs(self.slope[at]) > _LEAST_SLOPE, self.slope[at], _LEAST_SLOPE)[:, None]
-        gaps = _standard(own, self.centre[at], self.unit[at]) - self.offset[at][:, None]
-        gaps -= dot(self.bias[at], readings.values.T[: own.width])
+        axes, bias = self.axes.take(at), dot(self.bias[at], readings.values.T[: own.width])
+        values, stretched = axes.scaled(
+            own, (axes.reading(own) - self.offset[at][:, None] - bias) / slope
+        )
         noisy, given = own.read & ~own.known, readings.values.T[np.array(own.columns)]
-        sd = own.inflation * self.sd[at][:, None] / abs(slope)
+        sd = stretched * own.inflation * self.sd[at][:, None] / abs(slope)
         sd = xp.where(noisy, sd, among_noisy(readings, own.columns, readings.sd))
         correlation, eye = self.correlation[np.ix_(at, at)], np.eye(len(at), dtype=bool)
         if len(at) == 1 or surely_none((correlation != 0) & ~eye):
@@ -120,7 +120,7 @@ class Calibration(Instrument):
             sign = xp.where(noisy, xp.sign(slope), 0)
             correlation = correlation[..., None] * sign[:, None] * sign[None]
             correlation = xp.where(eye[..., None], 1, correlation)
-        values = xp.where(noisy, gaps / slope, given)
+        values = xp.where(noisy, values, given)
         return rewritten(
             readings, own.columns, values=values, sd=xp.minimum(sd, FAR), correlation=correlation
         )
@@ -140,18 +140,6 @@ class Calibration(Instrument):
             log_odds=xp.where(own.known, CERTAIN * (2 * truth - 1), 0),
             levels=own.levels,
         )
-
-
-def _location(reading: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Each column's mean, and its mean distance from that: no square, which might overflow."""
-    xp, shares = namespace(reading, weights), ratio(weights, weights.sum(axis=1, keepdims=True))
-    centre = (shares * reading[0]).sum(axis=1)
-    unit = (shares * abs(reading[0] - centre[:, None] + reading[1])).sum(axis=1)
-    return centre, xp.where(unit > 0, unit, 1)
-
-
-def _standard(own: Validation, centre: AnyArray, unit: AnyArray) -> AnyArray:
-    return (own.reading[0] - centre[:, None] + own.reading[1]) / unit[:, None]
 
 
 def _truth(own: Validation, readings: Readings, binary: np.ndarray) -> AnyArray:
