@@ -1,7 +1,7 @@
 """Bias and coverage under each study design: `python -m bench.designs [WORD ...]`.
 
 Words choose the worlds whose names hold one. It exits with an error if a required world misses
-its limits: a bias under 0.05 or two standard errors, and a coverage of 92% to 97%.
+its limits: a bias under 0.05 or two of its own errors, and a coverage of 92% to 97%.
 """
 
 import argparse
@@ -21,14 +21,16 @@ def estimates(model):
 
 
 def bias(world, rows=20_000, seeds=5):
-    """The mean gap from the fit to the true values, slopes then intercept; and one study's se."""
+    """The mean gap from the fit to the true values, slopes then intercept; and its own error."""
     gaps = []
     for seed in range(seeds):
         X, y, truth, _ = world(np.random.default_rng(seed), rows)
-        model = ulr.fit(X, y)
-        gaps.append(estimates(model) - estimates(ulr.fit(truth, y[:rows])))
-    table = ulr.summary(model, X, y, plain=False)
-    return np.mean(gaps, axis=0), np.append(table.se, table.intercept.se)
+        with warnings.catch_warnings(action="ignore", category=ulr.ConvergenceWarning):
+            model = ulr.fit(X, y)
+        found = estimates(model) if model.converged else np.nan
+        gaps.append(found - estimates(ulr.fit(truth, y[:rows])))
+    gap = np.mean(gaps, axis=0)
+    return gap, np.std(gaps, axis=0, ddof=1) / seeds**0.5
 
 
 def coverage(world, rows=2000, studies=1000):
@@ -53,7 +55,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="studies of 20,000 rows, for the bias")
     parser.add_argument("--studies", type=int, default=1000, help="of 2,000 rows, for the coverage")
     options = parser.parse_args()
-    print("| World | Bias: x, z, intercept | Standard error of x | Coverage, % | No fit |")
+    print("| World | Bias: x, z, intercept | Its error, for x | Coverage, % | No fit |")
     print("| --- | --- | --- | --- | --- |")
     missed = []
     for name, world in (WORLDS if options.further or options.words else REQUIRED).items():

@@ -173,6 +173,7 @@ def test_a_saved_model_predicts_columns_in_any_order(mixed, tmp_path):
     ulr.save(tmp_path / "model.ulr", model)
     loaded, rows = ulr.load(tmp_path / "model.ulr"), X[list(X.columns[::-1])]
     assert_allclose(ulr.predict_proba(loaded, rows), ulr.predict_proba(model, X), atol=1e-6)
+    assert ulr.predict_proba(loaded, X[:0]).shape == (0,)
 
 
 def test_errors_of_every_kind_can_be_varied(mixed):

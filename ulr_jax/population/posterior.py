@@ -1,5 +1,6 @@
 """Each row's true features, given its readings and the population."""
 
+import dataclasses
 from collections.abc import Callable
 from types import ModuleType
 from typing import TypeVar
@@ -65,6 +66,8 @@ def with_instruments(readings: Readings, population: Population) -> Readings:
     """The readings, `calibrated` by what the population has learned of their errors."""
     if not (readings.substudies or population.instruments):
         return readings
+    if not readings.shape[0]:
+        return dataclasses.replace(readings, substudies=())
     return _run(calibrated, _calibrated, readings, readings, population.instruments)
 
 

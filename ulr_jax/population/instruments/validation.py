@@ -88,8 +88,14 @@ class Calibration(Instrument):
         correlation = shrunken_correlation(products, xp.maximum(pairs - 2, 0), around is None)
         bias = fit.bias * z_scale[None]
         offset = fit.offset - dot(bias, z_mean)
-        fields = (axes, offset, fit.slope, bias, fit.sd, correlation)
-        instrument = cls(own.columns, *fields, own.binary)
+        slope, sd = fit.slope, fit.sd
+        if around is not None:
+            # Residuals of few rows are too small, and so is their influence: as in HC3 errors.
+            number = constant(dot(known.astype(counts.dtype), weights))
+            factor = number / xp.maximum(number - 3 - 2 * len(y) - rows.varying, number / 2 + 0.5)
+            offset, slope, sd = (factor * field for field in (offset, slope, sd))
+            bias = factor[:, None] * bias
+        instrument = cls(own.columns, axes, offset, slope, bias, sd, correlation, own.binary)
         return Learned(instrument, fit.identified, fit.emphasis, fit.extrapolated)
 
     def apply(self, own: Any, readings: Readings) -> Readings:
