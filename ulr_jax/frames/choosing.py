@@ -132,7 +132,8 @@ def describe(
     stated: dict[str, Any] = {"sd": sd, "errors": errors, "interval": intervals}
     stated |= {"replicates": replicates, "validated": validated, "misclassified": misclassified}
     stated |= {"reliability": reliability, "draws": draws, "flag": flags, "limit": limits}
-    frame, as_terms = without_codes(frame, codes, subject), {}
+    frame = without_codes(frame, codes, subject)
+    as_terms: dict[str, str] = {}
     if formula is not None and formulas:
         shows_errors = functools.partial(_shows_errors, frame, allow_missing, subject)
         formulas, as_terms = terms.sort_definitions(
