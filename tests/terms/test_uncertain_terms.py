@@ -107,17 +107,18 @@ def test_a_fit_is_differentiable_by_what_its_function_closes_over(study):
     weights, step = jnp.array([[0.5, 0.1], [-0.2, 0.6]]), jnp.array([[0.02, 0.0], [0.01, -0.01]])
     expected = (slope(weights + step) - slope(weights - step)) / 2
     found = jax.jvp(slope, (weights,), (step,))[1]
-    assert abs(expected) > 0.02 and found == pytest.approx(expected, rel=0.02)
+    assert abs(expected) > 0.02 and found == pytest.approx(float(expected), rel=0.02)
 
 
 @pytest.mark.parametrize(
     ("name", "tolerance"),
-    [("The log, with 40% under a limit", 0.05), ("Quartiles, where the risk is smooth", 0.4)],
+    [("The log, with 40% under a limit", 0.02), ("Quartiles, where the risk is smooth", 0.15)],
 )
 def test_the_fit_is_that_of_the_true_values(name, tolerance):
-    """The likelihood of the quartiles as they stand is 0.9 off, and their errors are near 0.3."""
+    """Each label is its row's risk, so that chance hides no bias."""
     world = worlds.WORLDS[name]
-    truth, X, y = worlds.study(world, 20_000, 0)
+    truth, X, _ = worlds.study(world, 20_000, 0)
+    y = expit(world.effect(truth) + 0.3 * truth.z - 0.5)
     found, expected = (ulr.fit(each, y, terms=world.terms).coef for each in (X, truth))
     np.testing.assert_allclose(found, expected, atol=tolerance)
 
