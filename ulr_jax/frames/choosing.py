@@ -1,5 +1,6 @@
 """`describe`: settles what each column of a table is."""
 
+import ast
 import dataclasses
 import functools
 import re
@@ -133,7 +134,7 @@ def describe(
     stated |= {"replicates": replicates, "validated": validated, "misclassified": misclassified}
     stated |= {"reliability": reliability, "draws": draws, "flag": flags, "limit": limits}
     frame = without_codes(frame, codes, subject)
-    as_terms: dict[str, str] = {}
+    as_terms: dict[str, ast.expr] = {}
     if formula is not None and formulas:
         shows_errors = functools.partial(_shows_errors, frame, allow_missing, subject)
         formulas, as_terms = terms.sort_definitions(
