@@ -22,6 +22,7 @@ from ulr_jax.terms.integration import Plan
 
 ERROR_SD = 0.7
 QUARTILES = "cut(x, [-inf, -0.6745, 0, 0.6745, inf])"
+SPLINE = "ns(x, knots=[2], bounds=[0.5, 4]) + z"
 
 
 def additive(rng, truth, noisy=("x",)):
@@ -38,6 +39,14 @@ def limited(rng, truth):
     limit = np.exp(-0.2533)
     hidden = truth.x < limit
     low, high = (truth.assign(x=np.where(hidden, end, truth.x)) for end in (-np.inf, limit))
+    return ulr.Interval(low, high)
+
+
+def capped(rng, truth):
+    """An upper limit hides 20% of x."""
+    limit = np.quantile(truth.x, 0.8)
+    hidden = truth.x > limit
+    low, high = (truth.assign(x=np.where(hidden, end, truth.x)) for end in (limit, np.inf))
     return ulr.Interval(low, high)
 
 
@@ -79,6 +88,10 @@ def skewed(u):
     return np.exp(0.5 * u) / 0.6
 
 
+def gamma_like(u):
+    return np.maximum(1 + u / 3.1, 0.05) ** 3
+
+
 WORLDS = {
     "A group's slope, the same": World("x * g + z", lambda t: t.x + 0.4 * t.g),
     "A group's slope, 0.5 more": World("x * g + z", lambda t: t.x + 0.5 * t.x * t.g),
@@ -101,10 +114,19 @@ WORLDS = {
         "log(x) + z", lambda t: np.log(t.x), small_additive, lambda u: np.exp(0.6 * u)
     ),
     "The log of a gamma-like column, with a limit": World(
-        "log(x) + z", lambda t: np.log(t.x), limited, lambda u: np.maximum(1 + u / 3.1, 0.05) ** 3
+        "log(x) + z", lambda t: np.log(t.x), limited, gamma_like
+    ),
+    "A square, with 20% over a limit": World(
+        "x + I(x**2) + z", lambda t: t.x - 0.15 * t.x**2 - 1, capped, skewed
+    ),
+    "A square of a normal column, with a limit": World(
+        "x + I(x**2) + z", lambda t: t.x - 0.15 * t.x**2 - 1, limited, lambda u: 1 + u
+    ),
+    "A spline of a gamma-like column, with a limit": World(
+        SPLINE, lambda t: np.minimum(t.x, 3) / 2, limited, gamma_like
     ),
     "A spline, with 40% under a limit": World(
-        "ns(x, knots=[2], bounds=[0.5, 4]) + z", lambda t: np.minimum(t.x, 3) / 2, limited, np.exp
+        SPLINE, lambda t: np.minimum(t.x, 3) / 2, limited, np.exp
     ),
 }
 

@@ -105,8 +105,9 @@ def paired(terms: Terms, readings: Readings) -> tuple[Terms, Readings]:
                 " be tested for equality: use it as a number, or cut it into bins"
             )
     logged = tuple(sorted(set(terms.logged()).intersection(readings.noisy)))
+    curved = tuple(at for at in readings.noisy if at not in logged and terms.curved([at]))
     terms = dataclasses.replace(terms, normal=normal, drawn=drawn)
-    return terms, dataclasses.replace(readings, logged=logged)
+    return terms, dataclasses.replace(readings, logged=logged, curved=curved)
 
 
 @pytree

@@ -29,6 +29,8 @@ def imputations_of(task: Task) -> int:
 
 def completed(task: Task, index: AnyArray) -> Task:
     """The task of one imputation. All share a scaling."""
+    if task.spec.terms is not None:
+        task = task.with_spec(terms=dataclasses.replace(task.spec.terms, drawn=()))
     return dataclasses.replace(task, features=task.features.completed(index))
 
 

@@ -37,7 +37,8 @@ class Readings:
         noisy: The columns that may have errors, limits or missing cells. Under a trace, where the
             values are hidden, some may turn out to have none.
         replicated: Those of them that have `scatter`.
-        logged: Those of them whose logarithm the terms take.
+        logged, curved: Those of them whose logarithm the terms take, and the others in which the
+            terms are curved.
         roomy: Whether the data are so small that the noisy columns should be padded too.
         sharded: Whether the rows are split over devices.
         imputations: How many draws the `deviations` hold, if they used the label; otherwise 0.
@@ -58,6 +59,7 @@ class Readings:
     sharded: bool = static(False)
     imputations: int = static(0)
     logged: tuple[int, ...] = static(())
+    curved: tuple[int, ...] = static(())
     substudies: tuple[Substudy, ...] = ()
 
     @classmethod

@@ -9,11 +9,12 @@ from ulr_jax import linalg
 from ulr_jax.measurement.description import FAR, surely_none
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.population.conditioning import MISSING, Evidence
+from ulr_jax.population.log_scale import with_logarithms
 from ulr_jax.population.piles import with_piles
 from ulr_jax.population.population import Basis, placement
 from ulr_jax.population.row_algebra import dot, over_rows
 from ulr_jax.population.rows import branch, repeat
-from ulr_jax.population.scale import HUGE_BAR, Scale, fit_scale, logarithmic, scatter_as_sd
+from ulr_jax.population.scale import HUGE_BAR, Scale, fit_scale, scatter_as_sd
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
 from ulr_jax.tracing import AnyArray, namespace
 
@@ -180,9 +181,9 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
             bars = xp.where(pooled[:, None], scatter_as_sd(readings.scatter), bars)
         sizes = shares * weights.independent
         scale, computed = fit_scale(evidence.values, bars, sizes, dot(place, origin), pooled)
-    if readings.logged:
-        wanted = np.isin(noisy, readings.logged)
-        scale = logarithmic(scale, evidence, shares, wanted)
+    if readings.logged or readings.curved:
+        kinds = (np.isin(noisy, columns) for columns in (readings.logged, readings.curved))
+        scale = with_logarithms(scale, evidence, shares, *kinds)
     scale = with_piles(scale, evidence, shares)
     own = of_columns(scale, tuple(range(len(noisy))))
     error_variance = pooled_variance(readings, evidence.values, own, shares)

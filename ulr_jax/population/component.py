@@ -94,11 +94,13 @@ def _features(standard: Array, units: Units) -> tuple[Array, Array]:
     """What the working model's slopes multiply, and its derivative by the standardised values."""
     if units.scale is None:
         return standard, jnp.ones_like(standard)
-    return jax.jvp(
-        lambda x: (units.backward(x) - units.centre) / units.unit,
-        (standard,),
-        (jnp.ones_like(standard),),
-    )
+
+    def features(x: Array) -> Array:
+        own = (units.backward(x) - units.centre) / units.unit
+        # A model of a logarithm is nearer a line on the even scale.
+        return own if units.logged is None else jnp.where(units.logged, x, own)
+
+    return jax.jvp(features, (standard,), (jnp.ones_like(standard),))
 
 
 def _in_closed_form(

@@ -133,7 +133,8 @@ def _fit_calibrated(
             normal.reliability, live.sum().astype(dtype), weights.independent
         )
     if room > 1 and not few:
-        findings = screen(sample.rows, weights, normal, live, computed)
+        straight = ~np.isin(layout.noisy, readings.curved)
+        findings = screen(sample.rows, weights, normal, live, computed, straight)
         if sample.rows.evidence.sd.shape[-1] > 1 and not surely_none(findings.informative):
             narrow, layout = layout, layout.with_bars(findings.informative)
             sample = Sample.of(readings, basis, layout, labels, weights, findings.informative)

@@ -63,10 +63,11 @@ class Sample(NamedTuple):
         live = basis.modelled[np.array(layout.noisy, int)]
         bars = np.repeat([False, True, False], [len(layout.exact), len(layout.barred), 1])
         variance = prior_variance(rows, weights, live)
+        logged = np.isin(layout.noisy, readings.logged)[:, None]
         return cls(
             rows,
             weights,
-            units_of(basis, layout),
+            units_of(basis, layout)._replace(logged=logged if logged.any() else None),
             dot(labels, weights.shares),
             live,
             bars,

@@ -23,7 +23,7 @@ HUGE_BAR = 30.0
 """In scaled units. Such a bar may be a code for a missing cell, and is no sample of the rest."""
 
 _KNEES = np.linspace(-3.5, 2.5, 13)  # In sds of log |w|, from its mean.
-_LEAST_POWER, _STEEPEST = 0.02, 1.75
+LEAST_POWER, _STEEPEST = 0.02, 1.75
 _SIGNIFICANT = 4.5
 
 
@@ -169,7 +169,7 @@ def fit_scale(
         # So are bars that follow the readings only loosely, where those come near zero or cross it.
         power_law = (explained > straight) & (slope < _STEEPEST)
         bent &= sampled | (power_law & (positive | (explained > 0.6)))
-        power = xp.where(bent, xp.clip(1 - slope, _LEAST_POWER, 1), 1)
+        power = xp.where(bent, xp.clip(1 - slope, LEAST_POWER, 1), 1)
         # The lowest knee still bends the slope a little, from the ½ of counts.
         power = xp.where((abs(power - 0.5) < 0.03) & (best == 0), 0.5, power)
         pivot = xp.exp(level)
@@ -181,24 +181,6 @@ def fit_scale(
     grows = significant(explained) & (slope > 0) & (spread > 0.05)
     grows = (grows & (sampled | positive | (explained > 0.2))).any()
     return branch(grows, search, Growth(Scale.identity(origin), straight > 0.85))
-
-
-def logarithmic(scale: Scale, evidence: Evidence, shares: AnyArray, wanted: np.ndarray) -> Scale:
-    """With the log scale for those of the `wanted` columns that have limits or gaps but no bars.
-
-    A model that takes a column's logarithm says that it is positive. No reading shows what lies
-    under a limit, and a population on the readings' own scale would put some of it below zero.
-    """
-    xp, readings = namespace(scale, evidence, shares), evidence.values + scale.origin[:, None]
-    sd, counted = evidence.sd, shares[None] > 0
-    barred = ((sd > 0) & (sd < HUGE_BAR) & counted).any(axis=1)
-    weights = xp.where((sd == 0) & (readings > 0), shares[None], 0)
-    total = weights.sum(axis=1)
-    logs = weights * xp.log(xp.where(weights > 0, readings, 1))
-    pivot = xp.exp(logs.sum(axis=1) / xp.where(total > 0, total, 1))
-    own = (scale.origin, 1e-6 * pivot, _LEAST_POWER, pivot, 0)
-    chosen = wanted & ~barred & (total > 0)
-    return Scale(*(xp.where(chosen, new, old) for new, old in zip(own, scale, strict=True)))
 
 
 def scatter_as_sd(scatter: AnyArray) -> AnyArray:

@@ -51,9 +51,17 @@ def standardised(sums: AnyArray) -> AnyArray:
 
 
 def screen(
-    rows: Rows, weights: Weights, normal: Normal, live: AnyArray, computed: AnyArray
+    rows: Rows,
+    weights: Weights,
+    normal: Normal,
+    live: AnyArray,
+    computed: AnyArray,
+    straight: np.ndarray,
 ) -> Findings:
-    """`computed` are the columns whose bars are a function of their readings."""
+    """`computed` are the columns whose bars are a function of their readings.
+
+    Labels can place hidden values only in the `straight` columns, where a line is their model.
+    """
     xp, (evidence, design, labels), shares = namespace(rows, normal), rows, weights.shares
     pull, precision, root_n = normal.pull, normal.precision, xp.sqrt(weights.independent)
     exact = design[:-1]
@@ -69,14 +77,14 @@ def screen(
         weighted, variance = features * shares[None], xp.broadcast_to(variance, left.shape)
         return passes(dot(weighted, left.T), dot(weighted * features, variance.T)) & varying
 
-    noise, censored = evidence.sd**2, np.False_
+    noise, hidden = evidence.sd**2, np.False_
     if evidence.ends is not None:
         # A narrow interval is much like a reading. No test can see what a wide one hides.
         width = xp.where(
             evidence.bounded, xp.minimum(evidence.ends[1] - evidence.ends[0], MISSING), 0
         )
         noise = noise + width**2 / 12
-        censored = (dot((width > _WIDE).astype(shares.dtype), shares) > _LEAST_CENSORED).any()
+        hidden = dot((width > _WIDE).astype(shares.dtype), shares) > _LEAST_CENSORED
     alone = 1 / (xp.diagonal(normal.covariance)[:, None] + noise)
     gaps = (evidence.values - dot(normal.slopes, design)) * alone
     sums = xp.concatenate(
@@ -89,11 +97,10 @@ def screen(
         shape |= against(spread, 2 * precision * precision, exact).any(axis=0)
         shape |= against(spread, 2 * precision * precision, bends).any(axis=0)
     # Labels also show where, within their intervals, skewed values lie.
-    censored |= (shape & (evidence.bounded & (shares > 0)[None]).any(axis=1)).any()
+    hidden |= shape & (evidence.bounded & (shares > 0)[None]).any(axis=1)
+    shaped, censored = (shape & live).any() | hidden.any(), (hidden & straight).any()
     if noise.shape[-1] == 1:
-        return Findings(
-            (shape & live).any() | censored, censored & (len(labels) > 0), xp.zeros_like(live)
-        )
+        return Findings(shaped, censored & (len(labels) > 0), xp.zeros_like(live))
 
     def depends(left: AnyArray, right: AnyArray, variance: AnyArray, floor: AnyArray) -> AnyArray:
         score = dot(left * right, shares)
@@ -123,8 +130,10 @@ def screen(
     floor = xp.sqrt(variance * dot(xp.where(barred, precision, 0), shares))
     informative = depends(bars, pull, precision, floor) & (variance > _LEAST_BAR_VARIANCE * share)
     informative &= live & ~computed
-    joint = informative.any() | (((by_label & live).any() | censored) & np.bool_(len(labels) > 0))
-    return Findings((shape & live).any() | censored, joint, informative)
+    joint = informative.any() | (
+        ((by_label & live & (straight | ~hidden)).any() | censored) & np.bool_(len(labels) > 0)
+    )
+    return Findings(shaped, joint, informative)
 
 
 def _residuals(values: AnyArray, orthonormal: AnyArray, shares: AnyArray) -> AnyArray:

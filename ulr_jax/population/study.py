@@ -77,6 +77,8 @@ class Units(NamedTuple):
     scale: Scale | ShiftedLognormal | None
     centre: AnyArray
     unit: AnyArray
+    logged: AnyArray | None = None
+    """The columns whose logarithm the terms take, if there are any."""
 
     def backward(self, standard: AnyArray) -> AnyArray:
         """For (..., k, m) values."""
