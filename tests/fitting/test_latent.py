@@ -28,7 +28,7 @@ def changed(array, index, value):
     return array
 
 
-def test_no_errors_give_the_plain_fit_and_small_ones_approach_it():
+def test_no_errors_give_the_plain_fit_and_small_ones_approach_it(one_normal):
     X, y = table()
     for features in (ulr.Gaussian(X, 0), ulr.Interval(X, X)):
         assert ulr.fit(features, y).coef[0] == pytest.approx(2 * LN3, rel=1e-5)
@@ -43,7 +43,7 @@ def test_no_errors_give_the_plain_fit_and_small_ones_approach_it():
     assert gradients[2] == pytest.approx(2 * (float(slopes[2]) - 2 * LN3) / 0.02, rel=0.01)
 
 
-def test_narrow_intervals_approach_the_plain_fit():
+def test_narrow_intervals_approach_the_plain_fit(one_normal):
     X, y = table()
 
     def slope(half):

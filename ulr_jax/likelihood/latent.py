@@ -10,7 +10,7 @@ from jax.nn import log_sigmoid, logsumexp
 
 from ulr_jax.likelihood.datafit import Datafit, Moments, Probe
 from ulr_jax.likelihood.logistic import Logistic
-from ulr_jax.likelihood.logistic_normal import latent_logit
+from ulr_jax.likelihood.logistic_normal import latent_logit, mixed_logit
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.measurement.posterior import Posterior, each_component
@@ -41,14 +41,17 @@ class Latent(Datafit):
 
     def _mixed_logits(self, means: Array, variances: Array, drawn: Array | None) -> Array:
         """From each component's (C, m) mean and variance of the logit, and (S, m) draws."""
-        if drawn is None and len(means) == 1:
-            return latent_logit(means[0], variances[0])
+        if drawn is None:
+            log_shares = self.posterior.log_shares
+            if log_shares is None:
+                return latent_logit(means[0], variances[0])
+            each = each_component(lambda own: latent_logit(*own), (means, variances), log_shares)
+            return mixed_logit(each, log_shares)
         normal = len(self.posterior.placement) or self.posterior.spreads
 
         def log_probabilities(moments: tuple[Array, Array]) -> Array:
-            mean, variance = moments[0][None], moments[1][None]
-            mean = mean if drawn is None else repeat_along(moments[0], len(drawn)) + drawn
-            logits = latent_logit(mean, variance) if normal else mean
+            mean = repeat_along(moments[0], len(drawn)) + drawn
+            logits = latent_logit(mean, moments[1][None]) if normal else mean
             return logsumexp(log_sigmoid(jnp.stack([logits, -logits])), axis=1)
 
         positive, negative = self.over_components(log_probabilities, (means, variances))

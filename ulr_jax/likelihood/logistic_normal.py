@@ -2,13 +2,14 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ulr_jax.likelihood.logistic import logistic_loss
 from ulr_jax.programs import stage
-from ulr_jax.tracing import repeat_along, sum_along
+from ulr_jax.tracing import matmul, repeat_along, sum_along
 
 # Monahan and Stefanski's mixture, σ(z) ≈ Σ weight · Φ(slope · z). A normal logit only widens
 # each probit, so the integral has a closed form at any variance, zero included.
@@ -26,17 +27,36 @@ PROBITS = (
 _DEEPEST = 8.0
 
 
-def _log_mixture(mean: Array, variance: Array) -> Array:
-    """The log of the mean of σ(z), for a mean of at least −variance / 2."""
-    depth = jnp.maximum(-mean * lax.rsqrt(variance + PROBITS[-1][1] ** -2) / _DEEPEST, 1)
+@jax.custom_jvp
+def _mixture(mean: Array, variance: Array) -> Array:
     weights, slopes = (
         jnp.asarray(column, mean.dtype).reshape(-1, *[1] * mean.ndim)
         for column in zip(*PROBITS, strict=True)
     )
-    scores = repeat_along(mean / depth, len(slopes)) * lax.rsqrt(
+    scores = repeat_along(mean, len(slopes)) * lax.rsqrt(
         repeat_along(variance, len(slopes)) + 1 / slopes**2
     )
-    total = sum_along(weights / 2 * lax.erfc(-scores / math.sqrt(2)))
+    return sum_along(weights / 2 * lax.erfc(-scores / math.sqrt(2)))
+
+
+@_mixture.defjvp
+def _mixture_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """Summed over the probits at once, so that a backward pass holds two numbers a row, not 32."""
+    by_mean = by_variance = jnp.zeros_like(primals[0])
+    for weight, slope in PROBITS:
+        width = lax.rsqrt(primals[1] + slope**-2)
+        score = primals[0] * width
+        density = weight / math.sqrt(2 * math.pi) * jnp.exp(-score * score / 2) * width
+        by_mean, by_variance = by_mean + density, by_variance - density * score * width / 2
+    return _mixture(*primals), by_mean * tangents[0] + by_variance * tangents[1]
+
+
+def _log_mixture(mean: Array, variance: Array) -> Array:
+    """The log of the mean of σ(z), for a mean of at least −variance / 2."""
+    depth = jnp.maximum(-mean * lax.rsqrt(variance + PROBITS[-1][1] ** -2) / _DEEPEST, 1)
+    total = _mixture(mean / depth, variance)
     return jnp.log(total / depth) - _DEEPEST**2 * (depth * depth - 1) / 2
 
 
@@ -65,6 +85,39 @@ def _latent_logit(mean: Array, variance: Array) -> Array:
     logit = sign * (log_rare - jnp.log1p(-jnp.exp(log_rare)))
     # Rounding must not tip a logit of exactly zero over.
     return logit - lax.stop_gradient(jnp.where(mean == 0, logit, 0))
+
+
+def _mix(logits: Array, log_shares: Array) -> tuple[Array, Array, Array]:
+    """`mixed_logit`, and its derivatives by each argument."""
+    # σ(±z) is exp(min(±z, 0)) times this, which takes no logarithm.
+    tail = jnp.exp(-jnp.where(logits > 0, logits, -logits))
+    common = 1 / (1 + tail)
+
+    def side(logs: Array) -> tuple[Array, Array]:
+        top = lax.stop_gradient(logs.max(axis=0))
+        terms = jnp.exp(logs - repeat_along(top, len(logs))) * common
+        total = sum_along(terms)
+        return top + jnp.log(total), terms / repeat_along(total, len(logs))
+
+    positive, given_one = side(log_shares + jnp.where(logits > 0, 0, logits))
+    negative, given_zero = side(log_shares - jnp.where(logits > 0, logits, 0))
+    slopes = jnp.where(logits > 0, given_one * tail + given_zero, given_one + given_zero * tail)
+    return positive - negative, slopes * common, given_one - given_zero
+
+
+@jax.custom_jvp
+def mixed_logit(logits: Array, log_shares: Array) -> Array:
+    """The log odds of a mixture, from (C, m) log odds of its components and their log shares."""
+    return _mix(logits, log_shares)[0]
+
+
+@mixed_logit.defjvp
+def _mixed_logit_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    value, by_logits, by_shares = _mix(*primals)
+    moves = by_logits * tangents[0] + by_shares * tangents[1]
+    return value, matmul(jnp.ones(len(moves), moves.dtype), moves)
 
 
 def latent_loss(mean: ArrayLike, variance: ArrayLike, targets: ArrayLike) -> Array:

@@ -44,6 +44,8 @@ class Route(NamedTuple):
         part: The rows to climb on.
         informing: Those of them that give the information, whenever it is computed anew.
         informed: Whether the start's own information will do for the first steps.
+        evaluated: Whether the start's whole evaluation holds for this part.
+        far: Whether the start may be far from the top, so that EM should take the first steps.
         goal: The climb ends when a step promises less.
         rival: A likelihood to beat. Far above or below it, the climb ends sooner.
         max_steps: It also ends after this many.
@@ -52,6 +54,8 @@ class Route(NamedTuple):
     part: Part
     informing: Part
     informed: Array
+    evaluated: Array
+    far: Array
     goal: Array
     rival: Array
     max_steps: Array
@@ -79,7 +83,7 @@ def _updated(curvature: Array, step: Array, change: Array) -> Array:
 
 
 def climb(loss: MixtureLoss, start: Summit, route: Route) -> Summit:
-    """From a `Summit.before`."""
+    """From a `start` that has taken no steps."""
     total = route.part.weights.sum()
     size = loss.free.sum().astype(total.dtype)
     slow = jnp.maximum(_FAST_RISE, _SLOW_PER_PARAMETER * size)
@@ -89,14 +93,16 @@ def climb(loss: MixtureLoss, start: Summit, route: Route) -> Summit:
         informing = route.informing._replace(
             reach=jnp.where(state.refresh, route.informing.reach, 0)
         )
-        new = loss.evaluate(params + step, route.part, informing, by_em)
+        known = route.evaluated & ~state.started
+        part = route.part._replace(reach=jnp.where(known, 0, route.part.reach))
+        new = loss.evaluate(params + step, part, informing, by_em)
         promised = -inner(old.gradient + matmul(old.information, step) / 2, step)
         # Float32 cannot resolve a small rise in a large sum, but the gradients can.
         noise = 16 * jnp.finfo(step.dtype).eps * (jnp.abs(old.value) + total)
         rise = old.value - new.value
         small = (promised < 4 * noise) & (jnp.abs(rise) < 8 * noise)
         rise = jnp.where(small, -inner(old.gradient + new.gradient, step) / 2, rise)
-        accepted = ~state.started | ((rise > 0) & jnp.isfinite(new.gradient).all())
+        accepted = jnp.where(state.started, (rise > 0) & jnp.isfinite(new.gradient).all(), ~known)
         params, at = select(accepted, (params + step, new), (params, old))
 
         def em() -> _State:
@@ -152,6 +158,7 @@ def climb(loss: MixtureLoss, start: Summit, route: Route) -> Summit:
         )
 
     damping, no = jnp.where(route.informed, 1e-3, 0.01).astype(total.dtype), jnp.bool_(False)
-    em_steps = jnp.where(route.informed, 0, _MOST_EM_STEPS).astype(jnp.int32)
-    state = _State(start, 0 * start.params, damping, no, em_steps, jnp.ones_like(total), no)
+    em_steps = jnp.where(route.far, _MOST_EM_STEPS, 0).astype(jnp.int32)
+    refresh = ~route.informed & ~route.far
+    state = _State(start, 0 * start.params, damping, refresh, em_steps, jnp.ones_like(total), no)
     return lax.while_loop(unfinished, advance, state).summit

@@ -7,7 +7,8 @@ A row with design z, readings w, error bars s and label y has the likelihood
 The label's factor enters only where the `Form` is joint; see `component`.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,9 @@ from ulr_jax.population.rows import map_leading
 from ulr_jax.population.screening import hermite_sums
 from ulr_jax.population.study import Rows
 from ulr_jax.tracing import matmul
+
+Loop = Callable[..., Any]
+"""Over the components: `map_leading` or `map_first`."""
 
 
 class Shape(NamedTuple):
@@ -64,7 +68,9 @@ class Visit(NamedTuple):
     surprise: Array
 
     @classmethod
-    def of(cls, roots: Mixture, form: Form, setting: Setting, rows: Rows) -> "Visit":
+    def of(
+        cls, roots: Mixture, form: Form, setting: Setting, rows: Rows, loop: Loop = map_leading
+    ) -> "Visit":
         """`roots` holds `lower` in the covariances' place."""
         lower, design = jnp.tril(roots.covariances), rows.design
         covariances = matmul(lower, lower.mT) + jnp.diag(setting.least_variance)[None]
@@ -74,7 +80,7 @@ class Visit(NamedTuple):
             mean = matmul(normal[0], design)
             return differentiate(mean, normal[1], outcome, form.joint, setting, rows)
 
-        each = map_leading(component, (roots.slopes, covariances), form.components, jnp)
+        each = loop(component, (roots.slopes, covariances), form.components, jnp)
         used = (np.arange(len(lower), dtype=np.int32) < form.components)[:, None]
         log_prior = jax.nn.log_softmax(jnp.where(used, matmul(roots.gates, design), -FAR), axis=0)
         log_likelihood = jax.nn.logsumexp(log_prior + each.log_density, axis=0)
@@ -82,7 +88,7 @@ class Visit(NamedTuple):
         surprise = shares - jnp.exp(log_prior)
         return cls(lower, design, each, form.components, log_likelihood, shares, surprise)
 
-    def sums(self, weights: Array) -> tuple[Mixture, Shape]:
+    def sums(self, weights: Array, loop: Loop = map_leading) -> tuple[Mixture, Shape]:
         """The weighted log likelihood's gradient by the roots, and the components' shape."""
 
         def component(pair: tuple[Component, Array]) -> tuple[Array, Array, Outcome, Shape]:
@@ -99,7 +105,7 @@ class Visit(NamedTuple):
                 Shape(hermite, matmul(pair[1], weights), matmul(1 - pair[1], mine)),
             )
 
-        slopes, covariances, outcome, shape = map_leading(
+        slopes, covariances, outcome, shape = loop(
             component, (self.components, self.responsibility), self.used, jnp
         )
         gates = matmul(self.surprise * stretch(weights, len(slopes)), self.design.T)

@@ -14,7 +14,7 @@ from ulr_jax.population.component import Setting
 from ulr_jax.population.em import Moments, em_step
 from ulr_jax.population.mixture import Shape, Visit, score_places
 from ulr_jax.population.population import Form, Mixture, Outcome
-from ulr_jax.population.rows import ravel
+from ulr_jax.population.rows import map_first, ravel
 from ulr_jax.population.study import Rows, varying_rows
 from ulr_jax.row_blocks import block_of, block_size, map_rows
 from ulr_jax.tracing import AnyArray, matmul, namespace, pytree, static
@@ -208,7 +208,7 @@ class MixtureLoss(Objective):
             data = (self.rows, jnp.stack([part.weights, informing.weights]))
             (block, weights), fresh = block_of(data, rows, at * size, size)
             weights = jnp.where(fresh[None], weights, 0)
-            visit = Visit.of(roots, self.form, self.setting, block)
+            visit = Visit.of(roots, self.form, self.setting, block, map_first)
 
             def add_information(_: Array, old: tuple[Array, Array]) -> tuple[Array, Array]:
                 damping = visit.damping(self.setting.live)
@@ -233,7 +233,7 @@ class MixtureLoss(Objective):
 
             # Unlike a branch, a loop of no or one step leaves the Gram matrix in place.
             wanted = (at * size < informing.reach).astype(np.int32)
-            sums = matmul(visit.log_likelihood, weights[0]), *visit.sums(weights[0])
+            sums = matmul(visit.log_likelihood, weights[0]), *visit.sums(weights[0], map_first)
             return (
                 jax.tree.map(jnp.add, state[0], sums),
                 lax.fori_loop(np.int32(0), wanted, add_information, state[1]),

@@ -12,6 +12,8 @@ from ulr_jax.population.scale import Scale
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
 from ulr_jax.tracing import AnyArray, namespace, pytree, static
 
+_MANY_ROWS = 2**14
+
 
 class Basis(NamedTuple):
     """The coordinates in which the population is a mixture. Fields are (d,) but for `covariance`.
@@ -153,9 +155,13 @@ class Population:
         first = (field[:components] for field in self.mixture[:3])
         return dataclasses.replace(self, mixture=self.mixture.with_components(first))
 
-    def trimmed(self) -> "Population":
-        """A concrete population, without its spare room if one component serves."""
-        return self if self.form.components > 1 else self.with_room(1)
+    def trimmed(self, rows: int = 0) -> "Population":
+        """A concrete population, without its spare room if one component serves.
+
+        For many `rows` it has none in any case: they would cost more than another compilation.
+        """
+        used = int(self.form.components)
+        return self.with_room(used) if used == 1 or rows >= _MANY_ROWS else self
 
     def resized(self, columns: int) -> "Population":
         """One population or a batch, with columns of exact zeros added at the end, or cut off."""

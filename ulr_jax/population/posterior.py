@@ -94,7 +94,7 @@ def continuous_features(
     if not layout.noisy:
         return _exact(readings)
     if is_concrete(population):
-        population = to_host(population).trimmed()
+        population = to_host(population).trimmed(readings.shape[0])
     inputs = (readings, population, *((labels, counts) if layout.barred else (None, None)))
     with on_host(*inputs) as now:
         if now:

@@ -6,6 +6,7 @@ one stands for all of them.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -102,6 +103,22 @@ def map_leading(function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: 
         lambda pair: lax.cond(pair[0] < count, function, lambda _: blank, pair[1]),
         (jnp.arange(length, dtype=jnp.result_type(count)), inputs),
     )
+
+
+def map_first(function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: Any) -> T:
+    """`map_leading` for JAX, which spends nothing on the rest but has no reverse derivative."""
+
+    def entry(at: AnyArray) -> Any:
+        return jax.tree.map(lambda leaf: leaf[at], inputs)
+
+    def fill(at: jax.Array, results: T) -> T:
+        put = functools.partial(lax.dynamic_update_index_in_dim, index=at, axis=0)
+        return jax.tree.map(put, results, function(entry(at)))
+
+    length, function = len(jax.tree.leaves(inputs)[0]), jax.jit(function, inline=True)
+    shapes = jax.eval_shape(function, entry(0))
+    blank = jax.tree.map(lambda leaf: xp.zeros((length, *leaf.shape), leaf.dtype), shapes)
+    return lax.fori_loop(0 * count, count, fill, blank)
 
 
 def log_softmax(logits: AnyArray) -> AnyArray:

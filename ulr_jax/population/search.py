@@ -117,6 +117,8 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
             order.part(rows, weight),
             order.part(few, weight),
             phase > _APPROACH,
+            phase == _POLISH,
+            (phase == _APPROACH) | ((phase == _FIRST) & fixed.form.joint),
             jnp.where((phase == _POLISH) & ~large, goal, enough),
             jnp.where(growing & ~approach, rival, jnp.inf),
             jnp.where(phase == _POLISH, _FINAL_STEPS, _ROUGH_STEPS),
@@ -143,6 +145,7 @@ def search(loss: MixtureLoss, room: Array, tol: AnyArray) -> Found:
         split = fixed.pack(_split(fixed.unpack(best.params), state))
         information *= jnp.where(phase == _WHOLE, total / evidence, 1)
         start = Summit.before(fixed, jnp.where(phase == _APPROACH, split, params), information)
+        start = start._replace(at=select(phase == _POLISH, best.at, start.at))
         return state._replace(start=start, phase=phase)
 
     # Under `vmap` a branch is always taken, but a loop that no member needs is not.
