@@ -91,7 +91,9 @@ def _groundwater(folder):
     cells = table[["Cu", "Zn"]]
     high = cells.apply(lambda column: column.str.lstrip("<").astype(float)).to_numpy()
     below = cells.apply(lambda column: column.str.startswith("<", na=False)).to_numpy()
-    return ulr.Interval(np.where(below, 0, high), high), table["Zone"] == "BasinTrough", {}
+    # One well's zinc is seven times any other's, so a single split says little.
+    X = ulr.Interval(np.where(below, 0, high), high)
+    return X, table["Zone"] == "BasinTrough", {"repeats": 10}
 
 
 def _vowels(folder):
