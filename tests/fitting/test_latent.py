@@ -55,6 +55,8 @@ def test_narrow_intervals_approach_the_plain_fit(one_normal):
         (value, status), gradient = derivative(half)
         assert value == pytest.approx(2 * LN3, rel=1e-4 + half) and status == 0
         assert np.isfinite(gradient)
+    above, below = (derivative(half)[0][0] for half in (0.35, 0.25))
+    assert derivative(0.3)[1] == pytest.approx(10 * float(above - below), rel=0.05, abs=1e-3)
 
 
 def test_the_fit_matches_numpy_and_scipy():
@@ -159,20 +161,20 @@ def test_folds_learn_from_their_training_rows_alone():
 
 def test_derivatives_by_the_errors_and_weights_match_finite_differences(x64):
     rng = np.random.default_rng(3)
-    readings = VALUES[:, 1:, None] + 0.7 * rng.normal(size=(400, 1, 2))
-    other, nudge = rng.normal(size=400) + VALUES[:, 0] / 2, rng.normal(size=400)
-    limited = ulr.Interval(np.where(other < 0, -np.inf, other)[:, None], other.clip(0)[:, None])
+    skewed = np.exp(VALUES[:, 1:, None] / 2) + 0.3 * rng.normal(size=(400, 1, 2))
+    nudge = rng.normal(size=400)
 
     def slopes(point):
         noisy = ulr.Gaussian(VALUES[:, :1], point[0] * SD[:, :1])
-        X = ulr.join(noisy, ulr.Replicates(readings), limited, np.sin(nudge)[:, None])
-        return ulr.fit(X, Y, weights=1 + point[1] * nudge).coef.sum()
+        X = ulr.join(noisy, ulr.Replicates(skewed), np.sin(nudge)[:, None])
+        model = ulr.fit(X, Y, weights=1 + point[1] * nudge)
+        return model.coef.sum(), model.population.form.components
 
-    derivative, point = jax.jit(jax.value_and_grad(slopes)), np.array([1.0, 0.0])
-    expected = [
-        (derivative(point + h)[0] - derivative(point - h)[0]) / 2e-4 for h in np.eye(2) / 1e4
-    ]
-    np.testing.assert_allclose(derivative(point)[1], expected, rtol=1e-3)
+    derivative, point = jax.jit(jax.value_and_grad(slopes, has_aux=True)), np.array([1.0, 0.01])
+    (_, components), gradient = derivative(point)
+    ends = [[derivative(point + h)[0][0] for h in (step, -step)] for step in np.eye(2) / 1e4]
+    assert components > 1
+    np.testing.assert_allclose(gradient, -np.diff(ends)[:, 0] / 2e-4, rtol=1e-3)
 
 
 def test_the_cross_validated_loss_shows_which_instrument_to_improve(one_normal):

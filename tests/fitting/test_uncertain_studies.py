@@ -26,7 +26,7 @@ def test_per_cell_errors_leave_little_coefficient_error(clusters, bound):
 def test_limits_and_rounding_leave_little_bias(name, hiding):
     studies = (figures.hidden_column(seed, figures.POPULATIONS[name], hiding) for seed in range(3))
     bias = np.mean([ulr.fit(X, y).coef[0] / slope for X, y, slope in studies]) - 1
-    assert abs(bias) < (0.05 if name == "normal" else 0.10)
+    assert abs(bias) < (0.05 if name == "normal" or hiding == "rounded" else 0.10)
 
 
 def test_a_model_of_intervals_predicts_from_exact_and_missing_readings():

@@ -27,8 +27,11 @@ WORLDS = worlds.ONE_COLUMN | worlds.PROPORTIONAL | worlds.OWN | worlds.FURTHER
         "30% normal",
         "30% lognormal",
         "counts",
+        "low counts",
         "repeats by value",
         "sd by value and label",
+        "laboratory by value and label",
+        "three laboratories by value and label",
         "skewed, two laboratories",
         "30% with zeros",
         "repeats with 40% errors",
@@ -146,6 +149,13 @@ def test_rows_without_weight_teach_nothing(skewed):
     wild = ulr.Gaussian(np.where(counted[:, None], X.value, 1e6), X.sd)
     masked = ulr.fit(wild, np.where(counted, y, ~y), weights=counted)
     np.testing.assert_allclose(masked.coef, ulr.fit(X[counted], y[counted]).coef, rtol=2e-3)
+
+
+def test_copies_of_the_rows_lead_to_the_same_mixture(skewed):
+    X, y, _, model = skewed
+    copied = ulr.fit(X, y, weights=np.full(len(y), 50))
+    assert copied.population.form.components == model.population.form.components
+    np.testing.assert_allclose(copied.coef, model.coef, rtol=5e-3)
 
 
 def test_a_saved_mixture_predicts_the_same(skewed, tmp_path):
