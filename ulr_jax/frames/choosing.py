@@ -1,5 +1,6 @@
 """`describe`: settles what each column of a table is."""
 
+import ast
 import dataclasses
 import functools
 import re
@@ -132,7 +133,8 @@ def describe(
     stated: dict[str, Any] = {"sd": sd, "errors": errors, "interval": intervals}
     stated |= {"replicates": replicates, "validated": validated, "misclassified": misclassified}
     stated |= {"reliability": reliability, "draws": draws, "flag": flags, "limit": limits}
-    frame, as_terms = without_codes(frame, codes, subject), {}
+    frame = without_codes(frame, codes, subject)
+    as_terms: dict[str, ast.expr] = {}
     if formula is not None and formulas:
         shows_errors = functools.partial(_shows_errors, frame, allow_missing, subject)
         formulas, as_terms = terms.sort_definitions(
