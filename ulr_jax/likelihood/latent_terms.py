@@ -5,14 +5,17 @@
 For a binary label, the features in which the terms are linear are integrated in closed form.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.nn import log_sigmoid, log_softmax, logsumexp
+from jax import Array, lax
+from jax.nn import log_softmax, logsumexp
 
 from ulr_jax.likelihood.datafit import Datafit
 from ulr_jax.likelihood.latent import Latent
 from ulr_jax.likelihood.latent_softmax import softmax_information
+from ulr_jax.likelihood.logistic import logistic_loss
 from ulr_jax.likelihood.logistic_normal import latent_logit
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.terms import Design
@@ -32,10 +35,11 @@ class LatentTerms(Latent):
         return self.predictor(params.at[..., varying].set(0)), params[..., varying]
 
     def _at_points(self, points: Points, known: Array, slopes: Array) -> Array:
-        """The log probability of each class at each point, (2, N, m)."""
+        """The logit at each point, (N, m). The slopes may vary by row."""
         integral, count = self.posterior.integral, len(points.log_weights)
         terms, linear = integral.along_linear(points), [points.x[at] for at in integral.plan.linear]
-        logits, pull = jax.vjp(lambda linear: contract(slopes, terms(linear)), linear)
+        each = [repeat_along(jnp.broadcast_to(slope, known.shape), count) for slope in slopes]
+        logits, pull = jax.vjp(lambda linear: sum(map(jnp.multiply, each, terms(linear))), linear)
         logits += repeat_along(known, count)
         if linear:
             (gradient,) = pull(jnp.ones_like(logits))
@@ -45,14 +49,30 @@ class LatentTerms(Latent):
                 for row, own in zip(root, gradient, strict=True)
             )
             logits = latent_logit(logits, sum_along(jnp.square(loadings)))
-        return log_sigmoid(jnp.stack([logits, -logits]))
+        # Each sum over the points would otherwise compute all the terms again.
+        return lax.optimization_barrier(logits)
+
+    def _averaged(self, logits: Array, log_weights: Array) -> Array:
+        """The log of each class's mean probability over the points, (K, m)."""
+        # σ(z) = exp(min(z, 0)) / (1 + exp(−|z|)), of which only the first factor can underflow.
+        negative = jnp.where(logits < 0, logits, 0)
+        share = 1 / (1 + jnp.exp(2 * negative - logits))
+
+        def log_mean(logs: Array) -> Array:
+            top = lax.stop_gradient(logs.max(axis=0))
+            return top + jnp.log(sum_along(share * jnp.exp(logs - top[None])))
+
+        return jnp.stack([log_mean(own + log_weights) for own in (negative, negative - logits)])
+
+    def _cross_entropy(self, given: Array, logits: Array) -> Array:
+        """The loss of `logits` at each point, for labels that follow the `given` ones."""
+        return logistic_loss(logits, jax.nn.sigmoid(given))
 
     def _log_probabilities(self, rows: Rows, known: Array, slopes: Array) -> Array:
         """Of each class, (K, m), but for a term that is the same for all."""
 
         def component(points: Points) -> Array:
-            each = self._at_points(points, known, slopes)
-            return logsumexp(each + repeat_along(points.log_weights, len(each)), axis=1)
+            return self._averaged(self._at_points(points, known, slopes), points.log_weights)
 
         each = self.posterior.integral.over_components(component, rows)
         return each[0] if rows.log_shares is None else logsumexp(each + rows.log_shares[:, None], 0)
@@ -72,20 +92,21 @@ class LatentTerms(Latent):
     def logit_gradients(self, params: Array) -> tuple[Array, Array]:
         (known, slopes), integral = self._split(params), self.posterior.integral
 
-        def block(rows: Rows, known: Array) -> tuple[tuple[Array, Array], None]:
-            def logits(change: Array) -> tuple[Array, Array]:
-                own = self._block_logits(rows, known + change[-1], slopes + change[:-1])
-                return own, own
+        def block(rows: Rows, known: Array) -> tuple[tuple[Array, ...], None]:
+            # With slopes of its own for each row, one backward pass gives every row's derivative.
+            each = repeat_along(slopes, len(known), 1)
+            logits, pull = jax.vjp(functools.partial(self._block_logits, rows), known, each)
+            return (logits, *pull(jnp.ones_like(logits))), None
 
-            gradients, own = jax.jacfwd(logits, has_aux=True)(
-                jnp.zeros(len(slopes) + 1, known.dtype)
-            )
-            return (own, gradients.T), None
+        logits, level, by_slopes = integral.over_blocks(block, known, len(slopes) + 8)[0]
+        whole = self.features.values.T * repeat_along(level, self.features.shape[1])
+        return logits, jnp.concatenate([whole.at[integral.varying].set(by_slopes), level[None]])
 
-        logits, gradients = integral.over_blocks(block, known, 2 * len(slopes) + 8)[0]
-        whole = self.features.values.T * repeat_along(gradients[-1], self.features.shape[1])
-        whole = whole.at[integral.varying].set(gradients[:-1])
-        return logits, jnp.concatenate([whole, gradients[-1:]])
+    def value_and_grad(self, params: Array) -> tuple[Array, Array]:
+        """In one pass, where automatic differentiation would make each block's points twice."""
+        (logits, gradients), rows = self.logit_gradients(params), self.calibration()
+        value = jnp.sum(self.weights * rows.losses_at(logits))
+        return value, matmul(gradients, rows.residuals_at(logits))
 
     def logit_variances(self, params: Array) -> Array:
         return matmul(params[:-1], matmul(self.posterior.covariance, params[:-1]))
@@ -99,11 +120,21 @@ class LatentTermsSoftmax(LatentTerms):
         return Softmax(self.features, self.targets, self.weights, self.offset)
 
     def _at_points(self, points: Points, known: Array, slopes: Array) -> Array:
-        varying = contract(slopes, self.posterior.integral.varying_terms(points.x))
-        return log_softmax(repeat_along(known, len(points.log_weights), 1) + varying, axis=0)
+        varying = contract(slopes, jnp.stack(self.posterior.integral.varying_terms(points.x)))
+        return repeat_along(known, len(points.log_weights), 1) + varying
+
+    def _averaged(self, logits: Array, log_weights: Array) -> Array:
+        each = lax.optimization_barrier(log_softmax(logits, axis=0))
+        return logsumexp(each + repeat_along(log_weights, len(each)), axis=1)
+
+    def _cross_entropy(self, given: Array, logits: Array) -> Array:
+        return -sum_along(jax.nn.softmax(given, axis=0) * log_softmax(logits, axis=0))
 
     def _block_logits(self, rows: Rows, known: Array, slopes: Array) -> Array:
         return log_softmax(self._log_probabilities(rows, known, slopes), axis=0)
+
+    def value_and_grad(self, params: Array) -> tuple[Array, Array]:
+        return Datafit.value_and_grad(self, params)
 
     def hessian(self, params: Array) -> Array:
         return softmax_information(self, params, len(self.posterior.integral.weights))
@@ -131,8 +162,10 @@ class Projection(Datafit):
 
         def block(rows: Rows, known: tuple[Array, Array]) -> tuple[Array, None]:
             def component(points: Points) -> Array:
-                chances = jnp.exp(larger._at_points(points, known[1], given_slopes))
-                losses = -sum_along(chances * larger._at_points(points, known[0], slopes))
+                losses = larger._cross_entropy(
+                    larger._at_points(points, known[1], given_slopes),
+                    larger._at_points(points, known[0], slopes),
+                )
                 return sum_along(losses * jnp.exp(points.log_weights))
 
             each = integral.over_components(component, rows)

@@ -80,7 +80,7 @@ def with_trends(design: Design) -> Design:
 def _sums(integral: Integral, points: Points) -> tuple[Array, ...]:
     """A component's mass, its sums of the terms and of their squares, and `Design.covariance`."""
     linear = [points.x[at] for at in integral.plan.linear]
-    terms, push = jax.linearize(integral.along_linear(points), linear)
+    terms, push = jax.linearize(lambda x: jnp.stack(integral.along_linear(points)(x)), linear)
     weights = jnp.broadcast_to(jnp.exp(points.log_weights), terms.shape[1:])
 
     def total(values: Array) -> Array:

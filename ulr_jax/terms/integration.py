@@ -152,6 +152,9 @@ class Integral:
             assert rows.draws is not None
             x[at] += jnp.repeat(rows.draws[:, rank], len(plan.rule.nodes), axis=0)
         defined = None
+        # Each term and each derivative would otherwise place the points again.
+        for at in plan.curved:
+            x[at] = lax.optimization_barrier(x[at])
         if self.terms.partial:
             # Where a term is undefined the truth cannot lie, and no derivative may pass.
             defined = jnp.isfinite(sum(self.scaled_terms(lax.stop_gradient(x), self.varying)))
@@ -179,15 +182,17 @@ class Integral:
 
         return [(centred(int(at)) - low[at]) * scale[at] for at in chosen]
 
-    def varying_terms(self, x: Sequence[Array]) -> Array:
-        """(q, N, m), with zeros where a term is undefined."""
-        terms = jnp.stack(self.scaled_terms(x, self.varying))
-        return jnp.where(jnp.isfinite(terms), terms, 0) if self.terms.partial else terms
+    def varying_terms(self, x: Sequence[Array]) -> list[Array]:
+        """Each (N, m), with zeros where it is undefined."""
+        terms = self.scaled_terms(x, self.varying)
+        return (
+            [jnp.where(jnp.isfinite(own), own, 0) for own in terms] if self.terms.partial else terms
+        )
 
-    def along_linear(self, points: Points) -> Callable[[list[Array]], Array]:
+    def along_linear(self, points: Points) -> Callable[[list[Array]], list[Array]]:
         """`varying_terms` as a function of the linear features alone."""
 
-        def terms(linear: list[Array]) -> Array:
+        def terms(linear: list[Array]) -> list[Array]:
             given = dict(zip(self.plan.linear, _held_unless(points.defined, linear), strict=True))
             return self.varying_terms([given.get(at, own) for at, own in enumerate(points.x)])
 
