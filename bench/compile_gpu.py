@@ -63,7 +63,7 @@ def sparse_table(size, per_row):
 
 
 def noisy(x):
-    return ulr.Gaussian(x, abs(x) / 5)
+    return ulr.Gaussian(x, abs(x) / 5, names=list("abcdefghij")[: x.shape[1]])
 
 
 def summary(X, y):
@@ -123,6 +123,11 @@ JOBS = {
         "A corrected fit, 1,000,000 × 10",
         lambda x, y: ulr.fit(noisy(x), y).coef,
         table(1_000_000, 10),
+    ),
+    "terms": Job(
+        "A corrected fit with a product and a square, 100,000 × 2",
+        lambda x, y: ulr.fit(noisy(x), y, terms="a * b + I(a**2)").coef,
+        table(100_000, 2),
     ),
     "summary": Job("A fit and its summary, 1,000,000 × 100", summary, table(1_000_000, 100)),
     "corrected-summary": Job(

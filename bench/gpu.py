@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import ulr_jax as ulr
-from bench import dense, gpu_peers, numpy_sweep, sparse
+from bench import dense, gpu_peers, latent, numpy_sweep, sparse
 from bench.harness import Row, median_time, objective, once, race
 
 
@@ -134,7 +134,43 @@ def sparse_ridge(small):
     yield race(f"{job}, laid out before", laid_out, rivals, objectives, best)
 
 
-JOBS = {"ridge-cv": ridge_cv, "sweep": sweep, "tall": tall, "sparse": sparse_ridge}
+def corrected(small):
+    """The peer is the CPU's: no library fits this model on a GPU."""
+    return latent.per_cell(10_000 if small else 200_000)
+
+
+def corrected_bootstrap(small, timed=3):
+    """The peer fits `timed` samples, and is charged as if the others took as long."""
+    rows, draws = (2000, 20) if small else (20_000, 200)
+    values, sd, y = latent.simulate(0, rows)
+    ours = functools.partial(ulr.bootstrap, dense.KEY, ulr.Gaussian(values, sd), y, draws=draws)
+    coef, first = once(lambda: np.asarray(ours().coef))
+    samples = np.random.default_rng(0).integers(rows, size=(timed, rows))
+    fits, seconds = once(
+        lambda: np.array([latent.numpy_fit(values[at], sd[at], y[at], 1e-4) for at in samples])
+    )
+    # The two sides draw different samples, so the peer's fits need only look like ours.
+    distance = np.max(abs(fits[:, :-1] - coef.mean(axis=0)) / coef.std(axis=0))
+    assert distance < 5
+    yield Row(
+        f"{draws} bootstrap draws of `latent`, {rows:,} × 6",
+        "NumPy EM + SciPy L-BFGS, on CPU",
+        seconds * draws / timed,
+        first,
+        median_time(lambda: ours().coef),
+        None,
+        f"its fits within {distance:.1f} sd of ours",
+    )
+
+
+JOBS = {
+    "ridge-cv": ridge_cv,
+    "sweep": sweep,
+    "tall": tall,
+    "sparse": sparse_ridge,
+    "corrected": corrected,
+    "corrected-bootstrap": corrected_bootstrap,
+}
 
 
 def main():

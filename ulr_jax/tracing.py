@@ -142,6 +142,11 @@ def select(condition: AnyArray, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def mapped_axes(mapped: Any) -> Any:
+    """`vmap`'s `in_axes`, from the flags that a `custom_vmap` rule is given."""
+    return jax.tree.map(lambda flag: 0 if flag else None, mapped)
+
+
 def round_up(count: int, sizes_per_doubling: int = 1) -> int:
     """The next of a few sizes, so that similar data share one compiled program."""
     step = max(1, (1 << count.bit_length()) // (2 * sizes_per_doubling))

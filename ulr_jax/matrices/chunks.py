@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import AnyArray, map_in_blocks, pytree, static
+from ulr_jax.tracing import AnyArray, map_in_blocks, mapped_axes, pytree, static
 
 
 @pytree
@@ -78,8 +78,7 @@ def _batch_last(
 ) -> tuple[Array, bool]:
     # Left to itself, `vmap` would put the batch first, and gather with a stride.
     if any(jax.tree.leaves(batched[0])):
-        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-        return jax.vmap(_multiply, axes)(chunks, vectors), True
+        return jax.vmap(_multiply, mapped_axes(batched))(chunks, vectors), True
     side_by_side = jnp.moveaxis(vectors, 0, -1)
     product = _multiply_batched_last(chunks, side_by_side.reshape(len(side_by_side), -1))
     return jnp.moveaxis(product.reshape(-1, *side_by_side.shape[1:]), -1, 0), True

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import AnyArray, matmul, on_cpu, pytree, repeat_along
+from ulr_jax.tracing import AnyArray, mapped_axes, matmul, on_cpu, pytree, repeat_along
 
 LEAST_GRAM_ROWS = 1024
 _FEW_COLUMNS = 16
@@ -98,7 +98,7 @@ def _sharing_cells(gram: Callable[[int], _Gram], cells: int) -> _Gram:
 
     @shared.def_vmap
     def divide(size: int, mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
-        axes = tuple(0 if flag else None for flag in mapped)
+        axes = mapped_axes(mapped)
         batch = _sharing_cells(lambda own: jax.vmap(gram(own), axes), cells // size)
         return batch(*arrays), True
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import on_cpu
+from ulr_jax.tracing import mapped_axes, on_cpu
 
 State = TypeVar("State")
 
@@ -54,7 +54,7 @@ def while_each(
         return lax.while_loop(lambda s: unfinished(inputs, s), lambda s: advance(inputs, s), state)
 
     def run_batch(mapped: Any, inputs: Any, state: State) -> State:
-        axes = (_axes(mapped), 0)
+        axes = (mapped_axes(mapped), 0)
         size = len(jax.tree.leaves(state)[0])
         if size < least:
             return jax.vmap(loop, axes)(inputs, state)
@@ -91,7 +91,7 @@ def while_each(
             pairs = zip(jax.tree.leaves(flags[0]), jax.tree.leaves(mapped), strict=True)
             if any(outer and not inner for outer, inner in pairs):
                 # Merging would copy what the inner members share, such as their features.
-                return _all_mapped(jax.vmap(run.fun, (_axes(flags[0]), 0))(inputs, state))
+                return _all_mapped(jax.vmap(run.fun, (mapped_axes(flags[0]), 0))(inputs, state))
 
             def flat(outer: bool, inner: bool, leaf: Array) -> Array:
                 return _flatten(_broadcast(size, outer, leaf)) if inner else leaf
@@ -109,10 +109,6 @@ def while_each(
         return _all_mapped(batched(flags[0])(inputs, _broadcast(size, flags[1], state)))
 
     return single(inputs, state)
-
-
-def _axes(mapped: Any) -> Any:
-    return jax.tree.map(lambda flag: 0 if flag else None, mapped)
 
 
 def _broadcast(size: int, mapped: Any, tree: Any) -> Any:
