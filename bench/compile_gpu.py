@@ -182,7 +182,8 @@ def parse(text):
                 reads = "known_trip_count" not in line
                 controls.append(Control("loop", name, reads, block(*parts), steps))
             elif kind == "conditional":
-                branches = re.findall(r"%([\w.-]+)", line[line.index("_computation") :])
+                listed = re.findall(r"_computations?=({.*?}|\S+)", line)
+                branches = re.findall(r"%([\w.-]+)", " ".join(listed))
                 body = max(map(block, branches), key=Block.total)
                 controls.append(Control("branch", name, True, body))
             elif kind == "call":
