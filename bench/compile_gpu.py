@@ -2,7 +2,7 @@
 
 It needs XLA's GPU compiler, which the `compile-gpu` extra installs. Nothing is run or timed. For
 each job it prints the memory, the loops, and the kernels and reads by the host in one solver step.
-It fails if a job would not fit a card of `--gb` gigabytes.
+It fails if a job would not fit its card, which for most has 8 GB.
 """
 
 import argparse
@@ -74,7 +74,8 @@ class Job(NamedTuple):
     title: str
     function: object
     arguments: tuple
-    must_fit: bool = True
+    gb: float = 8
+    """The card that it must fit."""
 
 
 JOBS = {
@@ -112,7 +113,7 @@ JOBS = {
         "One fit, 10,000,000 × 100",
         lambda x, y: ulr.fit(x, y, l2=1e-3).coef,
         table(10_000_000, 100),
-        must_fit=False,  # The features and their centred copy alone take 8 GB.
+        gb=24,  # The features and their centred copy alone take 8 GB.
     ),
     "sparse": Job(
         "One sparse ridge fit, 48M non-zeros",
@@ -123,6 +124,7 @@ JOBS = {
         "A corrected fit, 1,000,000 × 10",
         lambda x, y: ulr.fit(noisy(x), y).coef,
         table(1_000_000, 10),
+        gb=16,  # A trace holds every row's covariance for the most components there can be.
     ),
     "terms": Job(
         "A corrected fit with a product and a square, 100,000 × 2",
@@ -216,32 +218,34 @@ def compile_job(job, card_bytes):
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.compile_gpu", description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"by default all of: {', '.join(JOBS)}")
-    parser.add_argument("--gb", type=float, default=8, help="the card's memory; default: 8")
+    parser.add_argument("--gb", type=float, help="a card's memory, in place of each job's own")
     parser.add_argument("--loops", action="store_true", help="list every loop and branch")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="for the programs' text")
     arguments = parser.parse_args()
-    print(f"jax {jax.__version__}, for a card of {arguments.gb:g} GB\n")
-    print("| Job | Input | Temporaries | Loops | Kernels in a step | Reads in a step |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print(f"jax {jax.__version__}\n")
+    print("| Job | Card | Input | Temporaries | Loops | Kernels in a step | Reads in a step |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
     too_large = []
     for name in arguments.jobs or JOBS:
         job = JOBS[name]
-        compiled = compile_job(job, arguments.gb * 1e9)
+        gb = arguments.gb or job.gb
+        compiled = compile_job(job, gb * 1e9)
         if arguments.save:
             (arguments.save / f"{name}.hlo").write_text(compiled.as_text())
         memory, program = compiled.memory_analysis(), parse(compiled.as_text())
         sizes = memory.argument_size_in_bytes, memory.temp_size_in_bytes
         loops = sum(control.kind == "loop" for _, control in program.walk())
-        cells = [job.title, *(f"{size / 1e9:.2f} GB" for size in sizes), loops, *step_of(program)]
+        shown = [f"{gb:g} GB", *(f"{size / 1e9:.2f} GB" for size in sizes)]
+        cells = [job.title, *shown, loops, *step_of(program)]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
         for depth, control in program.walk() if arguments.loops else ():
             kind = control.kind if control.reads else "counted loop"
             print(f"{'  ' * depth}{kind}, {control.body.kernels} kernels: {control.name[-70:]}")
         needed = sum(sizes) + memory.output_size_in_bytes
-        if job.must_fit and needed > JAX_SHARE * arguments.gb * 1e9:
+        if needed > JAX_SHARE * gb * 1e9:
             too_large.append(name)
     if too_large:
-        raise SystemExit(f"over JAX's share of {arguments.gb:g} GB: {', '.join(too_large)}")
+        raise SystemExit(f"over JAX's share of the card: {', '.join(too_large)}")
 
 
 if __name__ == "__main__":

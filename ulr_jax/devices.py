@@ -15,6 +15,7 @@ from ulr_jax.tracing import is_concrete, map_in_blocks, on_cpu, working_dtype
 
 AXIS = "ulr_jax.devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+_AMPLE_BYTES = 64e9  # Larger blocks would gain nothing.
 _MOST_CELLS = 2**30  # Positions in a block are int32.
 
 P = ParamSpec("P")
@@ -94,7 +95,8 @@ def block_cells(cpu: int, share: float) -> int:
     """
     if on_cpu():
         return cpu
-    return int(min(share * accelerator_bytes() / working_dtype().itemsize, _MOST_CELLS))
+    memory = min(accelerator_bytes(), _AMPLE_BYTES)
+    return min(int(share * memory) // working_dtype().itemsize, _MOST_CELLS)
 
 
 def flat_mesh(mesh: Mesh | None) -> Mesh | None:

@@ -8,12 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ulr_jax.tracing import AnyArray, namespace, on_cpu
+from ulr_jax.devices import block_cells
+from ulr_jax.tracing import AnyArray, namespace
 
 
 def block_size(numbers_per_row: int, sharded: bool) -> int:
     """How many rows to take at a time. Blocks would cut across the shares of several devices."""
-    return 2**31 if sharded else max(256, (2**16 if on_cpu() else 2**25) // max(numbers_per_row, 1))
+    # Derivatives hold a block's numbers many times over, hence the small share.
+    cells = block_cells(cpu=2**16, share=1 / 400)
+    return 2**31 if sharded else max(256, cells // max(numbers_per_row, 1))
 
 
 def block_of(data: Any, rows: int, first: jax.Array, size: int) -> tuple[Any, jax.Array]:
