@@ -133,7 +133,8 @@ def real():
             for m in methods
         )
         cells = (f"{cv.log_loss.mean():.3f}, {cv.accuracy.mean():.3f}" for cv in scores)
-        show(name, "5-fold log loss, accuracy", *cells)
+        repeats = f"{options['repeats']} × " if "repeats" in options else ""
+        show(name, f"{repeats}5-fold log loss, accuracy", *cells)
 
 
 def sweep():
