@@ -87,7 +87,7 @@ def block_size(task: Task, params: Array) -> int:
         cells = 32 * max(cells, 2**15) * columns
     elif has_errors(task):
         cells *= 8 * columns
-    return max(1, min(256, block_cells(cpu=2**24, share=1 / 100) // cells))
+    return max(1, min(256, block_cells(cpu=2**24, share=1 / 16) // cells))
 
 
 def sandwich(push: Callable[[Array], Array], root: Array, units: Units, block: int) -> Array:
