@@ -98,8 +98,8 @@ def _change(own: Components, model: Outcome, labels: Array, exclusive: bool) -> 
     # Far out, both models only extrapolate, and their ratio could make a wild component likely.
     usual = jax.nn.logsumexp(jax.nn.log_softmax(own.log_shares, axis=0) + logs, axis=0)
     floored = jnp.logaddexp(logs, stretch(usual + _LEAST_LOG_RATIO, len(logs)))
-    trust = jnp.exp(logs - floored)[:, None]
-    return Components(floored, moves * trust, losses * trust)
+    trust = jnp.exp(logs - floored)
+    return Components(floored, *(x * stretch(trust, x.shape[1], 1) for x in (moves, losses)))
 
 
 def _newton_sums(
