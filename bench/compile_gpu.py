@@ -2,7 +2,7 @@
 
 It needs XLA's GPU compiler, which the `compile-gpu` extra installs. Nothing is run or timed. For
 each job it prints the memory, the loops, and the kernels and reads by the host in one solver step.
-It fails if a job would not fit a card of `--gb` gigabytes.
+It fails if a job would not fit its card, which for most has 8 GB.
 """
 
 import argparse
@@ -63,7 +63,7 @@ def sparse_table(size, per_row):
 
 
 def noisy(x):
-    return ulr.Gaussian(x, abs(x) / 5)
+    return ulr.Gaussian(x, abs(x) / 5, names=list("abcdefghij")[: x.shape[1]])
 
 
 def summary(X, y):
@@ -74,7 +74,8 @@ class Job(NamedTuple):
     title: str
     function: object
     arguments: tuple
-    must_fit: bool = True
+    gb: float = 8
+    """The card that it must fit."""
 
 
 JOBS = {
@@ -112,7 +113,7 @@ JOBS = {
         "One fit, 10,000,000 × 100",
         lambda x, y: ulr.fit(x, y, l2=1e-3).coef,
         table(10_000_000, 100),
-        must_fit=False,  # The features and their centred copy alone take 8 GB.
+        gb=24,  # The features and their centred copy alone take 8 GB.
     ),
     "sparse": Job(
         "One sparse ridge fit, 48M non-zeros",
@@ -123,12 +124,19 @@ JOBS = {
         "A corrected fit, 1,000,000 × 10",
         lambda x, y: ulr.fit(noisy(x), y).coef,
         table(1_000_000, 10),
+        gb=16,  # A trace holds every row's covariance for the most components there can be.
+    ),
+    "terms": Job(
+        "A corrected fit with a product and a square, 100,000 × 2",
+        lambda x, y: ulr.fit(noisy(x), y, terms="a * b + I(a**2)").coef,
+        table(100_000, 2),
     ),
     "summary": Job("A fit and its summary, 1,000,000 × 100", summary, table(1_000_000, 100)),
     "corrected-summary": Job(
         "A corrected fit and its summary, 100,000 × 6",
         lambda x, y: summary(noisy(x), y),
         table(100_000, 6),
+        gb=16,
     ),
 }
 
@@ -177,7 +185,8 @@ def parse(text):
                 reads = "known_trip_count" not in line
                 controls.append(Control("loop", name, reads, block(*parts), steps))
             elif kind == "conditional":
-                branches = re.findall(r"%([\w.-]+)", line[line.index("_computation") :])
+                listed = re.findall(r"_computations?=({.*?}|\S+)", line)
+                branches = re.findall(r"%([\w.-]+)", " ".join(listed))
                 body = max(map(block, branches), key=Block.total)
                 controls.append(Control("branch", name, True, body))
             elif kind == "call":
@@ -210,32 +219,34 @@ def compile_job(job, card_bytes):
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.compile_gpu", description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"by default all of: {', '.join(JOBS)}")
-    parser.add_argument("--gb", type=float, default=8, help="the card's memory; default: 8")
+    parser.add_argument("--gb", type=float, help="a card's memory, in place of each job's own")
     parser.add_argument("--loops", action="store_true", help="list every loop and branch")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="for the programs' text")
     arguments = parser.parse_args()
-    print(f"jax {jax.__version__}, for a card of {arguments.gb:g} GB\n")
-    print("| Job | Input | Temporaries | Loops | Kernels in a step | Reads in a step |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print(f"jax {jax.__version__}\n")
+    print("| Job | Card | Input | Temporaries | Loops | Kernels in a step | Reads in a step |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
     too_large = []
     for name in arguments.jobs or JOBS:
         job = JOBS[name]
-        compiled = compile_job(job, arguments.gb * 1e9)
+        gb = arguments.gb or job.gb
+        compiled = compile_job(job, gb * 1e9)
         if arguments.save:
             (arguments.save / f"{name}.hlo").write_text(compiled.as_text())
         memory, program = compiled.memory_analysis(), parse(compiled.as_text())
         sizes = memory.argument_size_in_bytes, memory.temp_size_in_bytes
         loops = sum(control.kind == "loop" for _, control in program.walk())
-        cells = [job.title, *(f"{size / 1e9:.2f} GB" for size in sizes), loops, *step_of(program)]
+        shown = [f"{gb:g} GB", *(f"{size / 1e9:.2f} GB" for size in sizes)]
+        cells = [job.title, *shown, loops, *step_of(program)]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
         for depth, control in program.walk() if arguments.loops else ():
             kind = control.kind if control.reads else "counted loop"
             print(f"{'  ' * depth}{kind}, {control.body.kernels} kernels: {control.name[-70:]}")
         needed = sum(sizes) + memory.output_size_in_bytes
-        if job.must_fit and needed > JAX_SHARE * arguments.gb * 1e9:
+        if needed > JAX_SHARE * gb * 1e9:
             too_large.append(name)
     if too_large:
-        raise SystemExit(f"over JAX's share of {arguments.gb:g} GB: {', '.join(too_large)}")
+        raise SystemExit(f"over JAX's share of the card: {', '.join(too_large)}")
 
 
 if __name__ == "__main__":
