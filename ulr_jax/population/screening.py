@@ -12,6 +12,7 @@ from ulr_jax.population.study import Rows, varying_rows
 from ulr_jax.tracing import AnyArray, namespace
 
 _LEAST_BAR_VARIANCE = 0.01
+_LEAST_NOISE_SHARE = 0.15  # Of a column's variance, given the others.
 _WIDE, _LEAST_CENSORED = 1.5, 0.005  # In sds of the readings; and a share of the rows.
 _LEAST_CORRELATION = 0.03  # Below this, a dependence moves no coefficient by a percent.
 
@@ -129,10 +130,11 @@ def screen(
     variance = dot(bars * bars, shares)
     floor = xp.sqrt(variance * dot(xp.where(barred, precision, 0), shares))
     informative = depends(bars, pull, precision, floor) & (variance > _LEAST_BAR_VARIANCE * share)
-    informative &= live & ~computed
-    joint = informative.any() | (
-        ((by_label & live & (straight | ~hidden)).any() | censored) & np.bool_(len(labels) > 0)
-    )
+    # Under a curve the working model is wrong, which does more harm than small errors' bars can.
+    material = straight | (dot(xp.minimum(noise * precision, 1), shares) > _LEAST_NOISE_SHARE)
+    informative &= live & ~computed & material
+    by_label &= live & material & (straight | ~hidden)
+    joint = informative.any() | ((by_label.any() | censored) & np.bool_(len(labels) > 0))
     return Findings(shaped, joint, informative)
 
 
