@@ -13,12 +13,14 @@ from ulr_jax.fitting.sizes import fits_per_block
 from ulr_jax.fitting.solver_choice import run_solver, stepper_for
 from ulr_jax.fitting.task import Task
 from ulr_jax.fitting.training import TrainingSet, penalised_problem
+from ulr_jax.likelihood.latent_terms import LatentTerms
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.solvers.descent import Stepper
 from ulr_jax.solvers.implicit import attach_derivative
 from ulr_jax.solvers.problem import Solution, Start
+from ulr_jax.solvers.whitening import whitened
 from ulr_jax.status import Status
-from ulr_jax.tracing import AnyArray, map_in_blocks
+from ulr_jax.tracing import AnyArray, map_in_blocks, matmul
 
 Extra = TypeVar("Extra")
 T = TypeVar("T")
@@ -115,8 +117,12 @@ def _optimum(
     def solve_one(task: Task, training: TrainingSet, start: Start | None) -> Solution:
         problem, initial, valid = penalised_problem(task, training, l1, l2)
         constants = lax.stop_gradient((problem, initial, task.limits, start, valid))
-        stepper = stepper_of(task, initial.size)
-        solution = run_solver(task.tactics, stepper, task.early_stopping, flags, *constants)
+        stepper, (posed, *rest), mixing = stepper_of(task, initial.size), constants, None
+        if type(posed.loss) is LatentTerms and task.tactics.solver == "newton":
+            posed, mixing = whitened(posed, posed.loss)
+        solution = run_solver(task.tactics, stepper, task.early_stopping, flags, posed, *rest)
+        if mixing is not None:
+            solution = solution._replace(params=matmul(mixing, solution.params))
         params = attach_derivative(solution.params, problem, task.tactics.direct)
         params = task.spec.likelihood.settle(params, problem.unpenalised)
         # One class gives its base rate; other invalid input must not pass for a model.

@@ -80,7 +80,10 @@ class Latent(Datafit):
 
     def hessian(self, params: Array) -> Array:
         """Fisher's information, which is never negative though the loss is not convex."""
-        logits, gradients = self.logit_gradients(params)
+        return self.information_from(*self.logit_gradients(params))
+
+    def information_from(self, logits: Array, gradients: Array) -> Array:
+        """For what `logit_gradients` gives."""
         return matmul(
             gradients * repeat_along(self.row_curvature(logits), len(gradients)), gradients.T
         )

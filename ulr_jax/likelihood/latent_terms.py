@@ -104,7 +104,11 @@ class LatentTerms(Latent):
 
     def value_and_grad(self, params: Array) -> tuple[Array, Array]:
         """In one pass, where automatic differentiation would make each block's points twice."""
-        (logits, gradients), rows = self.logit_gradients(params), self.calibration()
+        return self.loss_from(*self.logit_gradients(params))
+
+    def loss_from(self, logits: Array, gradients: Array) -> tuple[Array, Array]:
+        """The loss and its gradient, for what `logit_gradients` gives."""
+        rows = self.calibration()
         value = jnp.sum(self.weights * rows.losses_at(logits))
         return value, matmul(gradients, rows.residuals_at(logits))
 
