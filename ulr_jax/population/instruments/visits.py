@@ -87,6 +87,33 @@ class VisitEffects(Instrument):
         return rewritten(readings, columns, correlation=xp.where(eye[..., None], 1, of_means))
 
 
+def repeated_by_reading(own: Visits, readings: Readings, counts: AnyArray) -> AnyArray:
+    """(k,): whether a column was read again because of its first reading, as high pressures are.
+
+    The number of repeats is then made of that reading's error, and is no evidence of the truth.
+    It shows as a threshold that parts the two kinds of row, or as regression to the mean.
+    """
+    xp, present = namespace(own, readings, counts), own.present.astype(counts.dtype)
+    has_first = (present[0] > 0) & (counts > 0)[None]
+    again = has_first & (total(present) > 1)
+    first = xp.where(has_first, readings.values.T[np.array(own.columns)] + own.deviations[0], 0)
+
+    def average(array: AnyArray, rows: AnyArray) -> AnyArray:
+        rows = rows.astype(counts.dtype)
+        return ratio(over_rows(array * rows, counts), over_rows(rows, counts))[:, None]
+
+    # Signed so that the rows that were read again lie high.
+    once = has_first & ~again
+    sign = xp.sign(average(first, again) - average(first, once))
+    first, fall = sign * first, sign * xp.where(again, own.deviations[0], 0)
+    lowest = xp.where(again, first, np.inf).min(axis=1, keepdims=True)
+    highest = xp.where(once, first, -np.inf).max(axis=1, keepdims=True)
+    overlap = average(((first >= lowest) & (first <= highest)).astype(counts.dtype), has_first)
+    number = over_rows(again.astype(counts.dtype), counts)[:, None]
+    regresses = average(fall, again) * xp.sqrt(number) > 3 * xp.sqrt(average(fall * fall, again))
+    return (once.any(axis=1, keepdims=True) & (number > 0) & ((overlap < 0.1) | regresses))[:, 0]
+
+
 def even_scale(scale: Scale, at: np.ndarray, values: AnyArray) -> tuple[AnyArray, AnyArray]:
     """`Scale.forward` of the columns `at`."""
     if surely_none(scale.bent):
