@@ -1,4 +1,4 @@
-"""Every notebook runs from top to bottom, offline, and is stored without outputs."""
+"""Every notebook runs from top to bottom, offline, and is stored with outputs to read."""
 
 from pathlib import Path
 
@@ -42,7 +42,8 @@ assert losses[-1] < 0.7 * losses[0]
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells), "clear the outputs"
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in code), "run it: jupyter execute --inplace"
     for name in ("ULR_JAX_DATA", "MPLBACKEND"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

@@ -13,6 +13,9 @@ from scipy.special import expit
 import ulr_jax as ulr
 from bench import design_worlds as worlds
 from bench.designs import WORLDS, coverage, estimates
+from ulr_jax.fitting import prepare
+from ulr_jax.measurement.substudies import Visits, find
+from ulr_jax.population.instruments.visits import repeated_by_reading
 
 KEY = jax.random.key(0)
 
@@ -195,6 +198,17 @@ def test_repeats_that_regress_to_the_mean_show_no_shift(one_normal):
     for name in ("high readings repeated, no shift", "the same, skewed"):
         X, y, *_ = study(name)
         assert not ulr.fit(X, y).population.instruments[0].shift.any()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("the same, skewed", True), ("high readings repeated, shift", True), ("5% read twice", False)],
+)
+def test_repeats_that_a_reading_prompted_are_recognised(name, expected):
+    X, y, *_ = study(name)
+    readings = prepare(X, y).task.features
+    visits, counts = find(Visits, readings.substudies), np.ones(len(y), np.float32)
+    assert repeated_by_reading(visits, readings, counts)[0] == expected
 
 
 def test_an_outside_study_needs_no_other_column():

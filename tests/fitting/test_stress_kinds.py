@@ -24,8 +24,16 @@ KINDS = {
     "gaussian": lambda x, sd, z, unit: ulr.Gaussian((x + sd * z[..., 0]) * unit, sd * unit),
     "replicates": lambda x, sd, z, unit: ulr.Replicates((x[..., None] + z / 2) * unit[:, None]),
     "interval": lambda x, sd, z, unit: ulr.Interval(np.floor(x) * unit, np.ceil(x) * unit),
-    "draws": lambda x, sd, z, unit: ulr.Draws((x[..., None] + sd[..., None] * z) * unit[:, None]),
+    "draws": lambda x, sd, z, unit: ulr.Draws(
+        (x[..., None] + sd[..., None] * z) * unit[:, None], used_label=False
+    ),
     "softmax": lambda x, sd, z, unit: x * unit,
+    "terms": lambda x, sd, z, unit: ulr.join(
+        *(
+            KINDS[kind](x[:, [at]], sd[:, [at]], z[:, [at]], unit[[at]])
+            for at, kind in enumerate(("gaussian", "replicates", "draws"))
+        )
+    ),
 }
 
 
@@ -41,6 +49,7 @@ def test_converged_fits_agree_with_float64(kind):
         weights = rng.integers(0, 4, 300) if seed % 2 else np.ones(300)
         l2 = rng.choice([0, 1e-2])
         options = {"weights": weights, "l2": l2, "standardize": True, "num_classes": classes}
+        options["terms"] = "ns(x0, df=2) + center(x1) * center(x2)" if kind == "terms" else None
 
         features = KINDS[kind](x, sd, z, 10 ** rng.uniform(-8, 8, 3))
         model = ulr.fit(features, y, **options)

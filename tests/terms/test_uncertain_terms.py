@@ -53,6 +53,16 @@ def test_the_fit_maximises_the_integrated_likelihood(study):
     assert (abs(scores.sum(axis=0)) < 0.02 * np.sqrt((scores**2).sum(axis=0))).all()
 
 
+def test_powers_of_a_column_far_from_zero_fit_as_well(study):
+    X, y, model = study
+    far = ulr.Gaussian(X.value + np.array([300, 0, 0]), SD, names=X.names)
+    moved = ulr.fit(far, y, terms=FORMULA)
+    assert moved.steps < 3 * model.steps
+    np.testing.assert_allclose(
+        ulr.predict_proba(moved, far), ulr.predict_proba(model, X), atol=5e-3
+    )
+
+
 def test_errors_agree_with_the_bootstrap_and_effects_with_brute_force(study):
     X, y, model = study
     table = ulr.summary(model, X, y, intervals="wald")

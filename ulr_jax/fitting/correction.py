@@ -30,7 +30,7 @@ from ulr_jax.measurement.joined import parts_of, placed_parts
 from ulr_jax.measurement.point_estimates import POINT_METHODS
 from ulr_jax.measurement.posterior import Posterior
 from ulr_jax.measurement.readings import Readings
-from ulr_jax.measurement.values import is_usable, plain_values, point_values
+from ulr_jax.measurement.values import is_usable, point_values
 from ulr_jax.population import MAX_COMPONENTS, Population
 from ulr_jax.terms import Design
 from ulr_jax.tracing import AnyArray, is_concrete
@@ -73,11 +73,6 @@ def reduce(X: Uncertain, method: str) -> tuple[AnyArray, AnyArray]:
     """For one of the paper's methods: (m, d) values, and whether they can be used."""
     usable = is_usable(X)
     return point_values(X, method), usable
-
-
-def ignoring_errors(X: Uncertain) -> AnyArray:
-    """What a plain fit would take: values, means, midpoints and limits."""
-    return plain_values(X)
 
 
 def shard(readings: Readings, place: Callable[[AnyArray, int], Array]) -> Readings:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ulr_jax.fitting import correction
 from ulr_jax.fitting.expansion import LEAST_DEFINED, true_terms
-from ulr_jax.fitting.features import correct, has_errors, scale_terms
+from ulr_jax.fitting.features import correct, has_errors, plain_features, scale_terms
 from ulr_jax.fitting.labels import encode_labels
 from ulr_jax.fitting.options import allowed_range
 from ulr_jax.fitting.padding import pad_task
@@ -213,7 +213,9 @@ def explain_terms(
     if bad.any():
         row = bad.any(axis=1).argmax()
         # With errors, one undefined term takes all the others of its row with it.
-        values = np.asarray(_plain_values(X, spec.method))[row]
+        plain = spec.method in (None, *correction.CORRECTIONS)
+        values = plain_features(X) if plain else correction.reduce(X, str(spec.method))[0]
+        values = np.asarray(values)[row]
         own = ~np.isfinite(np.asarray(terms.design(values[None]))[0])
         at = (own if own.any() else bad[row]).argmax()
         cells = [f"{terms.features[j]} = {values[j]:.6g}" for j in np.flatnonzero(terms.uses[at])]
@@ -225,16 +227,6 @@ def explain_terms(
         raise ValueError(
             f"the terms are undefined for {1 - defined:.0%} of the true values. {remedy}"
         )
-
-
-def _plain_values(X: Any, method: str | None) -> AnyArray:
-    if method is None:
-        return X
-    return (
-        correction.ignoring_errors(X)
-        if method in correction.CORRECTIONS
-        else correction.reduce(X, method)[0]
-    )
 
 
 def refuse(

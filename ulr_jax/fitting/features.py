@@ -19,7 +19,7 @@ from ulr_jax.matrices.matrix import Matrix
 from ulr_jax.matrices.scaling import Scaling, apply_scaling, choose_scaling, uncentred
 from ulr_jax.matrices.sparse import SparseMatrix, as_sparse
 from ulr_jax.measurement.container import Uncertain
-from ulr_jax.measurement.values import typical_values
+from ulr_jax.measurement.values import plain_values, typical_values
 from ulr_jax.terms import Design, Terms
 from ulr_jax.tracing import AnyArray, as_array, pytree
 
@@ -43,8 +43,8 @@ def read_features(X: Any) -> AnyArray | SparseMatrix | Uncertain:
 
 
 def plain_features(X: Any) -> Any:
-    """What a fit that ignores the errors would take."""
-    return correction.ignoring_errors(X) if isinstance(X, Uncertain) else X
+    """What a fit that ignores the errors would take: values, means, midpoints and limits."""
+    return plain_values(X) if isinstance(X, Uncertain) else X
 
 
 def resolve_method(X: object, method: str | None) -> str | None:

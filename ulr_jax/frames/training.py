@@ -86,9 +86,7 @@ def training_data(
     """
     frame, (options["formula"], label) = as_pandas(frame), split_label(formula, label)
     if label is None:
-        raise ValueError(
-            f"name the outcome with {cells.option('label')}: {cells.listing(frame.columns)}"
-        )
+        raise ValueError(f"name the outcome with --label: {cells.listing(frame.columns)}")
     # Enough to compute any column, before the rows that settle the features are known.
     bare = Columns(
         (),

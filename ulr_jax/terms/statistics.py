@@ -39,7 +39,7 @@ class Ranked:
         values, weights = _defined(values, weights)
         order = xp.argsort(xp.where(weights > 0, values, np.inf))
         self.values, weights = values[order], weights[order]
-        self.last = (weights > 0).sum() - 1
+        self.last = (weights > 0).sum().astype(np.int32) - 1
         if distinct:
             new = xp.append(True, self.values[1:] != self.values[:-1]) & (weights > 0)
             weights = xp.where(exact, new.astype(weights.dtype), weights)
@@ -49,6 +49,8 @@ class Ranked:
         xp, top = self.xp, self.cumulative[-1] - 1
         rank = xp.floor(share * top)
         ranks = xp.stack([rank, xp.minimum(rank + 1, top)])
-        places = xp.minimum(xp.searchsorted(self.cumulative, ranks + 0.5), self.last)
+        places = xp.minimum(
+            xp.searchsorted(self.cumulative, ranks + 0.5).astype(np.int32), self.last
+        )
         low, high = self.values[places]
         return low + (share * top - rank) * (high - low)
