@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 
 import ulr_jax as ulr
 from bench import terms as worlds
+from ulr_jax.fitting import correction, prepare
 
 SD = np.array([0.7, 0.5, 0.0])
 FORMULA = "a * b + I(a**2) + b:z + z"
@@ -131,6 +132,15 @@ def test_the_fit_is_that_of_the_true_values(name, tolerance):
     y = expit(world.effect(truth) + 0.3 * truth.z - 0.5)
     found, expected = (ulr.fit(each, y, terms=world.terms).coef for each in (X, truth))
     np.testing.assert_allclose(found, expected, atol=tolerance)
+
+
+def test_the_log_scale_starts_at_zero_wherever_the_column_is_centred():
+    x = np.exp(3 + 0.1 * np.random.default_rng(0).normal(size=(90, 1)))
+    X = ulr.Interval(np.where(x < 19, -np.inf, x), np.maximum(x, 19))
+    task = prepare(X, x[:, 0] > 20, terms="log(x0)").task
+    scale = correction.fit_population(task, np.ones(90, np.float32)).basis.scale
+    assert task.feature_scaling.centre[0] > 0
+    assert scale.pivot[0] / task.feature_scaling.scale[0] == pytest.approx(20.5, abs=0.5)
 
 
 def test_what_has_no_meaning_for_a_noisy_feature_is_refused(study):

@@ -183,7 +183,7 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
         scale, computed = fit_scale(evidence.values, bars, sizes, dot(place, origin), pooled)
     if readings.logged or readings.curved:
         kinds = (np.isin(noisy, columns) for columns in (readings.logged, readings.curved))
-        scale = with_logarithms(scale, evidence, shares, *kinds)
+        scale = with_logarithms(scale, dot(place, origin), evidence, shares, *kinds)
     scale = with_piles(scale, evidence, shares)
     own = of_columns(scale, tuple(range(len(noisy))))
     error_variance = pooled_variance(readings, evidence.values, own, shares)

@@ -17,10 +17,15 @@ _SCORES = np.array([NormalDist().inv_cdf(share) for share in _SHARES])
 
 
 def with_logarithms(
-    scale: Scale, evidence: Evidence, shares: AnyArray, logged: np.ndarray, curved: np.ndarray
+    scale: Scale,
+    origin: AnyArray,
+    evidence: Evidence,
+    shares: AnyArray,
+    logged: np.ndarray,
+    curved: np.ndarray,
 ) -> Scale:
     """`scale`, but for the `logged` columns, and for the `curved` ones that look lognormal."""
-    xp, readings = namespace(scale, evidence, shares), evidence.values + scale.origin[:, None]
+    xp, readings = namespace(scale, origin, evidence, shares), evidence.values + origin[:, None]
     sd, counted = evidence.sd, shares[None] > 0
     barred = ((sd > 0) & (sd < HUGE_BAR) & counted).any(axis=1)
     weights = xp.where((sd == 0) & (readings > 0), shares[None], 0)
@@ -32,7 +37,7 @@ def with_logarithms(
         positive = ~((sd == 0) & (readings <= 0) & counted).any(axis=1)
         wanted = wanted | (curved & positive & _looks_lognormal(evidence, logs, weights))
     chosen = wanted & ~barred & (weights > 0).any(axis=1)
-    own = (scale.origin, 1e-6 * pivot, LEAST_POWER, pivot, 0)
+    own = (origin, 1e-6 * pivot, LEAST_POWER, pivot, 0)
     return Scale(*(xp.where(chosen, new, old) for new, old in zip(own, scale, strict=True)))
 
 
