@@ -34,7 +34,7 @@ def assert_same(first, second):
     ("version", "name"),
     [
         *itertools.product(range(1, FORMAT_VERSION + 1), ["plain", "multiclass", "uncertain"]),
-        *itertools.product(range(3, FORMAT_VERSION + 1), ["terms"]),
+        *itertools.product(range(3, FORMAT_VERSION + 1), ["terms", "designs"]),
     ],
 )
 def test_files_of_every_version_still_predict(version, name, tmp_path):

@@ -58,8 +58,8 @@ def test_the_errors_of_each_kind_and_their_scaling():
     assert_allclose(noise + scatter, [[5, 1, 4, 4, 9, 25, 0], [5, 9, 4, 4, 9, 25, 0]])
     assert (scatter > 0).any(axis=0).tolist() == [False, True, True] + [False] * 4
     assert single[0] == 10
-    factors = np.arange(2.0, 9)
-    larger = error_variances(_scaled(X, factors), np.ones(2))
+    chosen = np.arange(7) != 3
+    factors, larger = np.where(chosen, 3, 1), error_variances(_scaled(X, chosen, 3.0), np.ones(2))
     assert_allclose(larger[0] + larger[1], (noise + scatter) * factors**2)
 
 

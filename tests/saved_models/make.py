@@ -25,6 +25,15 @@ MODELS = {
         },
         {},
     ),
+    "designs": (
+        {
+            "label": "sick",
+            "features": ["dose", "pressure1"],
+            "validated": {"pressure1": "true_pressure"},
+            "reliability": {"dose": 0.8},
+        },
+        {},
+    ),
     "terms": (
         {"label": "sick", "features": ["dose", "site"], "sd": {"dose": "dose_sd"}},
         {"terms": "ns(dose, df=2) + site + I(dose > 0):site", "l2": 0.01},
@@ -46,6 +55,7 @@ def simulate(rows=300):
         "sick": np.where(risk + 0.3 * np.exp(log_lead) > 0, "yes", "no"),
         "grade": np.array(["low", "middle", "high"])[np.digitize(risk, [-1, 1])],
     }
+    table["true_pressure"] = np.where(np.arange(rows) % 3 == 0, 120 + 10 * pressure, np.nan)
     return pd.DataFrame(table).round(3)
 
 

@@ -60,6 +60,7 @@ PROGRAMS = {
     "firth": fitted(firth=True),
     "latent": fitted(noisy),
     "simex": fitted(correlated, method="simex"),
+    "terms": fitted(noisy, terms="x0 * x1 + ns(x0, df=2) + log(x0):x2"),
     "summary": swept(standard_errors),
     "summary with errors": lambda x, y: standard_errors(noisy(x), y),
 }
@@ -68,7 +69,7 @@ PROGRAMS = {
 # Other versions have neither fault, and `test_linalg` checks that all LAPACK calls are guarded.
 @pytest.mark.parametrize("name", PROGRAMS if FAULTY else ["bootstrap"])
 def test_the_program_is_safe_on_cpu(name, request):
-    if name == "simex":  # Its population is that of "latent".
+    if name in ("simex", "terms"):  # Their population is that of "latent".
         request.getfixturevalue("one_normal")
     lowered = lower(PROGRAMS[name], X, Y)
     assert not batched_lapack_calls(lowered)
