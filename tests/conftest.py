@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,8 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 # Most of the suite's time is compilation, and many tests compile the same programs.
 if "JAX_COMPILATION_CACHE_DIR" in os.environ:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+# Tracing makes many small objects, and each collection walks all that the suite has cached.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture(autouse=True)

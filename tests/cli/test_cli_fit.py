@@ -240,7 +240,7 @@ def test_a_surveys_weights_and_strata(patients, run):
     assert "100 observations in 2 strata" in run(f"{line} --strata area")
 
 
-def test_the_manuals_commands_run(data_folder, tmp_path, patients):
+def test_the_manuals_commands_run(data_folder, tmp_path, patients, one_normal):
     (tmp_path / "data").symlink_to(data_folder)
     X, y = patients[["dose"]].to_numpy(), patients.outcome.to_numpy()
     patients.to_excel("new.xlsx", index=False)
@@ -258,7 +258,9 @@ def test_the_manuals_commands_run(data_folder, tmp_path, patients):
     assert len(pd.read_csv("folds.csv")) == 5 * 2 * 100 * 10
 
 
-def test_the_manuals_three_ways_to_analyse_framingham_agree(data_folder, tmp_path, monkeypatch):
+def test_the_manuals_three_ways_to_analyse_framingham_agree(
+    data_folder, tmp_path, monkeypatch, one_normal
+):
     monkeypatch.setenv("ULR_JAX_DATA", str(data_folder))
     monkeypatch.chdir(tmp_path)
     (words,) = (words for words in commands() if "FIRSTCHD" in words)

@@ -56,7 +56,7 @@ def test_the_mean_fit_is_that_to_the_true_values(name):
     assert (abs(np.mean(gaps, axis=0)) < 0.06).all(), np.mean(gaps, axis=0)
 
 
-def test_intervals_allow_for_an_estimated_sd():
+def test_intervals_allow_for_an_estimated_sd(one_normal):
     shares, failed = coverage(WORLDS["sd from 30 pairs"], rows=4000, studies=100)
     assert shares.min() >= 0.9 and failed <= 2
 
@@ -137,8 +137,10 @@ def mixed_study(rows=900, extra=100):
 @pytest.fixture(scope="module")
 def mixed():
     X, y = mixed_study()
-    model = ulr.fit(X, y)
-    return X, y, model, ulr.summary(model, X, y, plain=False)
+    with pytest.MonkeyPatch.context() as patch:  # As `one_normal` does, for the whole module.
+        patch.setattr("ulr_jax.population.estimate.MAX_COLUMNS", 0)
+        model = ulr.fit(X, y)
+        return X, y, model, ulr.summary(model, X, y, plain=False)
 
 
 def test_what_was_learned_is_reported_in_the_callers_units(mixed):
@@ -154,14 +156,14 @@ def test_what_was_learned_is_reported_in_the_callers_units(mixed):
     assert "Errors correlate: sbp with dbp" in str(report) and report.df[4] == 200
 
 
-def test_standard_errors_agree_with_the_bootstrap(mixed):
+def test_standard_errors_agree_with_the_bootstrap(mixed, one_normal):
     X, y, _, table = mixed
     with warnings.catch_warnings(action="ignore"):
         drawn = ulr.bootstrap(KEY, X, y, draws=150)
     assert_allclose(table.se, drawn.se, rtol=0.2)
 
 
-def test_a_fold_learns_from_its_own_rows(mixed):
+def test_a_fold_learns_from_its_own_rows(mixed, one_normal):
     X, y, *_ = mixed
     ids = np.where(np.isnan(y), 1, np.arange(1000) % 2)
     folds, kept = ulr.cross_validate(KEY, X, y, fold_ids=ids), ids == 1
@@ -179,7 +181,7 @@ def test_a_saved_model_predicts_columns_in_any_order(mixed, tmp_path):
     assert ulr.predict_proba(loaded, X[:0]).shape == (0,)
 
 
-def test_errors_of_every_kind_can_be_varied(mixed):
+def test_errors_of_every_kind_can_be_varied(mixed, one_normal):
     X, y, model, _ = mixed
     coef = ulr.vary_errors(model, X, y, [0.01, 1]).coef
     assert_allclose(coef[1], model.coef, atol=1e-4)

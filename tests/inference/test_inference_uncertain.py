@@ -47,7 +47,7 @@ def study():
     return ulr.Replicates(readings), rng.random(3000) < expit(truth)
 
 
-def test_wald_intervals_agree_with_the_bootstrap(study):
+def test_wald_intervals_agree_with_the_bootstrap(study, one_normal):
     X, y = study
     model = ulr.fit(X, y)
     # In another order the rows have another frame than the model's.
@@ -61,7 +61,7 @@ def test_wald_intervals_agree_with_the_bootstrap(study):
         assert_allclose(wald, drawn, rtol=0.15)
 
 
-def test_simex_errors_match_the_published_ones(data_folder):
+def test_simex_errors_match_the_published_ones(data_folder, one_normal):
     data = np.genfromtxt(data_folder / "uncertain/framingham.csv", delimiter=",", names=True)
     pressure = np.log(np.mean([data[f"SBP{visit}"] for visit in (21, 22, 31, 32)], axis=0) - 50)
     values = np.c_[pressure, data["CHOLEST3"], data["AGE"], data["SMOKE"]]

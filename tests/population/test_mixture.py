@@ -75,5 +75,7 @@ def test_copies_count_once_and_chance_ties_in_full():
     compiled = jax.jit(distinct_rows)
     for arguments, expected in cases:
         assert distinct_rows(*arguments) == pytest.approx(expected, rel=1e-3)
+        # Sharded rows are judged from a sample of 512 groups.
+        assert distinct_rows(*arguments, sharded=True) == pytest.approx(expected, rel=0.1)
         if len(arguments[0]) == 2000:
             assert compiled(*arguments) == pytest.approx(expected, rel=1e-3)

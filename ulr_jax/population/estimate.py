@@ -115,7 +115,7 @@ def _fit_calibrated(
 ) -> Population:
     """`selected` marks the columns whose numbers of repeats follow their first readings."""
     xp, columns, dtype = namespace(counts), readings.shape[1], counts.dtype
-    distinct = distinct_rows(readings.values, labels[:MAX_LABELS], counts)
+    distinct = distinct_rows(readings.values, labels[:MAX_LABELS], counts, readings.sharded)
     # A bootstrap draw's repeats are no new evidence, even where rows also tie by chance.
     weights = Weights.of(counts, xp.minimum(distinct, counts.sum() / (2 if resampled else 1)))
     labels, tol = labels[: len(labels) * (len(labels) <= MAX_LABELS)], xp.asarray(tol, dtype)

@@ -22,7 +22,7 @@ from ulr_jax.population.row_algebra import stretch, total
 from ulr_jax.population.rows import map_leading
 from ulr_jax.population.screening import hermite_sums
 from ulr_jax.population.study import Rows
-from ulr_jax.tracing import matmul
+from ulr_jax.tracing import contract, matmul
 
 Loop = Callable[..., Any]
 """Over the components: `map_leading` or `map_first`."""
@@ -124,8 +124,7 @@ class Visit(NamedTuple):
     def score_factors(self) -> Array:
         """(n, m). A row's score for a parameter is one of these times an entry of its design."""
         (room, rows), each = self.responsibility.shape, self.components
-        count = self.lower.shape[-1]
-        by_root = matmul(2 * self.lower.mT, each.by_covariance.reshape(room, count, -1))
+        by_root = jax.vmap(contract)(2 * self.lower.mT, each.by_covariance)
         parts = (
             self._weigh(each.by_mean),
             self._weigh(by_root.reshape(room, -1, rows)),

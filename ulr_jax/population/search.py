@@ -77,7 +77,9 @@ class _Order(NamedTuple):
 def _ordered(loss: MixtureLoss) -> tuple[MixtureLoss, _Order]:
     weights = loss.weights
     # Multiples of the golden ratio fall in step with no period in the rows.
-    bits = jnp.cumsum(weights > 0, dtype=np.uint32) * np.uint32(2654435769) >> np.uint32(8)
+    rank = jnp.arange(1, len(weights) + 1, dtype=np.uint32)
+    rank = rank if loss.sharded else jnp.cumsum(weights > 0, dtype=np.uint32)
+    bits = rank * np.uint32(2654435769) >> np.uint32(8)
     order = _Order(weights, jnp.where(weights > 0, bits.astype(weights.dtype) / 2**24, 1))
     if loss.sharded or len(weights) <= 1.5 * _FEWEST_ROWS:
         return loss, order
