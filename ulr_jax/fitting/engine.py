@@ -116,8 +116,8 @@ def _optimum(
 ) -> Solution:
     def solve_one(task: Task, training: TrainingSet, start: Start | None) -> Solution:
         problem, initial, valid = penalised_problem(task, training, l1, l2)
-        constants = lax.stop_gradient((problem, initial, task.limits, start, valid))
-        stepper, (posed, *rest), mixing = stepper_of(task, initial.size), constants, None
+        posed, rest = lax.stop_gradient((problem, (initial, task.limits, start, valid)))
+        stepper, mixing = stepper_of(task, initial.size), None
         if type(posed.loss) is LatentTerms and task.tactics.solver == "newton":
             posed, mixing = whitened(posed, posed.loss)
         solution = run_solver(task.tactics, stepper, task.early_stopping, flags, posed, *rest)
