@@ -4,6 +4,7 @@
 """
 
 import argparse
+import dataclasses
 import functools
 import os
 import warnings
@@ -32,7 +33,7 @@ def ridge_cv(small, l2=1e-3):
             return cv.coef, cv.intercept, cv.fold_ids, cv.auc
 
         # The peers get the folds for nothing, and compute no scores.
-        ids = ulr.cross_validate(dense.KEY, X[:, :1], y, l2=1.0, repeats=repeats).fold_ids
+        (_, _, ids, _), first = once(functools.partial(ours, None))
         checked = np.asarray(ids[:3])
         on_folds = dense.fold_objectives(X.astype(float), y, checked, 0.0, l2)
 
@@ -49,13 +50,8 @@ def ridge_cv(small, l2=1e-3):
             "optax.lbfgs": functools.partial(gpu_peers.optax_lbfgs, X, y, ids, l2),
         }
         best = on_folds(dense.float64_folds(X, y, checked, l2=l2))
-        yield race(
-            f"{10 * repeats:,} ridge CV fits, {shape[0]} × {shape[1]}",
-            ours,
-            rivals,
-            objectives,
-            best,
-        )
+        job = f"{10 * repeats:,} ridge CV fits, {shape[0]} × {shape[1]}"
+        yield dataclasses.replace(race(job, ours, rivals, objectives, best), first=first)
 
 
 def sweep(small):
@@ -136,7 +132,7 @@ def sparse_ridge(small):
 
 def corrected(small):
     """The peer is the CPU's: no library fits this model on a GPU."""
-    return latent.per_cell(10_000 if small else 200_000)
+    return latent.per_cell(10_000 if small else 100_000)
 
 
 def corrected_bootstrap(small, timed=3):

@@ -5,6 +5,8 @@ from pathlib import Path
 import jax
 import pytest
 
+# Workers, and the programs that tests start, must share a GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # An implicit broadcast or a silent change of precision is an error in every test.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import jax
-import jaxlib
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
@@ -28,9 +27,7 @@ T = TypeVar("T")
 MAX_PROGRAMS = 128
 _MAX_MEMORY_MAPS = 30_000
 _ALWAYS_KEPT = 16  # One call's stages must not evict each other.
-_SMALL_INPUT = 2**18
-# The older code generator compiles 2.5 times sooner. Later versions of jaxlib lack the option.
-_QUICK = {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__.startswith("0.10.") else None
+_GPU_OPTIONS: dict[str, Any] = {}
 
 with jax.core.eval_context():  # This module may first be imported under a trace.
     _TOP_LEVEL = get_opaque_trace_state()
@@ -71,20 +68,16 @@ def eager(*trees: object) -> bool:
 @overload
 def stage(function: Callable[P, T], /, *, static: tuple[str, ...] = ()) -> Callable[P, T]: ...
 @overload
-def stage(
-    *, static: tuple[str, ...] = (), heavy: bool = False
-) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
-def stage(function: Any = None, /, *, static: tuple[str, ...] = (), heavy: bool = False) -> Any:
+def stage(*, static: tuple[str, ...] = ()) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+def stage(function: Any = None, /, *, static: tuple[str, ...] = ()) -> Any:
     """Makes a pure function of pytrees a stage.
 
     Args:
         function: The function, when this is used without arguments.
         static: The names of the arguments that are hashable constants.
-        heavy: The work is large even for small inputs, so fast code matters more than how soon
-            it compiles.
     """
     if function is None:
-        return functools.partial(stage, static=static, heavy=heavy)
+        return functools.partial(stage, static=static)
     parameters = inspect.signature(function).parameters.values()
     names = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
     places = [at for at, name in enumerate(names) if name in static]
@@ -105,8 +98,8 @@ def stage(function: Any = None, /, *, static: tuple[str, ...] = (), heavy: bool 
         if new := program is None:
             flat = _over_leaves(function, tree, dict(constants))
             flat = stored(function, (tree, constants), flat, leaves) if top else flat
-            quick = top and not heavy and _small_on_cpu(leaves)
-            program = jax.jit(flat, compiler_options=_QUICK if quick else None)
+            options = _GPU_OPTIONS if top and default_platform() == "gpu" else None
+            program = jax.jit(flat, compiler_options=options)
         with _lock:
             if new:
                 _make_room()
@@ -140,10 +133,6 @@ def _traced_type_of(leaf: Any) -> object:
     """An eager `vmap` or `grad` compiles for each batch size and choice of mapped arguments."""
     inner = getattr(leaf, "val", getattr(leaf, "primal", None))
     return _type_of(leaf), type(leaf), None if inner is None else _traced_type_of(inner)
-
-
-def _small_on_cpu(leaves: list[Any]) -> bool:
-    return default_platform() == "cpu" and sum(map(np.size, leaves)) <= _SMALL_INPUT
 
 
 def _over_leaves(function: Callable[..., Any], tree: Any, constants: dict[Any, Any]) -> Any:

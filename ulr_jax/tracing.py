@@ -116,25 +116,10 @@ def host_or_device(function: Callable[..., T]) -> Callable[..., T]:
     return dispatch
 
 
-def unfused(array: jax.Array) -> jax.Array:
-    """`array`, for a sum along any axis but the last to take in place of a product.
-
-    On CPU, jaxlib 0.10 fuses such a sum of products and, past a few thousand rows and under
-    `vmap`, can get it wrong. It leaves a selection alone. Applied to a broadcast, this guards the
-    sum in its reverse-mode derivative.
-    """
-    return jnp.where(jnp.isnan(array), jnp.nan, array)
-
-
-def sum_along(products: jax.Array, axis: int = 0) -> jax.Array:
-    """A sum along an axis other than the last; see `unfused`."""
-    return unfused(products).sum(axis=axis)
-
-
 def repeat_along(array: jax.Array, count: int, axis: int = 0) -> jax.Array:
-    """`array` along a new axis, for a product whose derivative sums over it; see `unfused`."""
+    """`array`, repeated along a new axis."""
     shape = (*array.shape[:axis], count, *array.shape[axis:])
-    return unfused(jnp.broadcast_to(jnp.expand_dims(array, axis), shape))
+    return jnp.broadcast_to(jnp.expand_dims(array, axis), shape)
 
 
 def select(condition: AnyArray, if_true: T, if_false: T) -> T:

@@ -1,6 +1,6 @@
 """Large batches give the same numbers with and without XLA's newer fusions on CPU.
 
-jaxlib 0.10 miscompiles some fused sums of products, and only past a few thousand rows.
+A miscompiled sum of products would show only past a few thousand rows, and in a batch.
 """
 
 import jax
@@ -11,14 +11,10 @@ from cases import relative_error, simulate
 
 import ulr_jax as ulr
 
-pytestmark = pytest.mark.skipif(
-    not jax.__version__.startswith("0.10") or jax.default_backend() != "cpu",
-    reason="the fault is in jaxlib 0.10, on CPU",
-)
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="they are the CPU's fusions")
 X, Y = simulate(rows=20_000, columns=3, classes=7)
 KEY = jax.random.key(0)
-USUAL = {"xla_cpu_use_fusion_emitters": True}
-PLAIN = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+PLAIN = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def scores(features, y, **options):
@@ -40,7 +36,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_fusions_change_nothing(name, one_normal):
-    # Rounding can lead a mixture to another optimum; `test_programs` reads its fusions instead.
+    # Rounding can lead a mixture to another optimum.
     lowered = jax.jit(PROGRAMS[name]).lower(X.astype(np.float32))
-    usual, plain = (lowered.compile(options)(X.astype(np.float32)) for options in (USUAL, PLAIN))
+    usual, plain = (lowered.compile(options)(X.astype(np.float32)) for options in (None, PLAIN))
     assert relative_error(usual, plain) < 1e-3

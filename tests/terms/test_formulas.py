@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from scipy.interpolate import CubicSpline
@@ -163,6 +162,7 @@ def test_any_kind_of_table_serves_and_a_saved_model_keeps_its_knots(table, tmp_p
     assert model.feature_names == ("a", "age", "sex")
     expected = ulr.predict_proba(model, table)[:20]
     ulr.save(tmp_path / "m", model)
+    pl = pytest.importorskip("polars")
     rows = pl.DataFrame(table[["sex", "age", "a"]].head(20).to_dict("list"))
     np.testing.assert_allclose(
         ulr.predict_proba(ulr.load(tmp_path / "m"), rows), expected, atol=1e-6

@@ -209,7 +209,7 @@ def _learn(
     return design.learn(_integral(terms, scaling, posterior, supports, plan), counts)
 
 
-@stage(static=("plan",), heavy=True)
+@stage(static=("plan",))
 def _design(
     terms: Terms, scaling: Scaling, posterior: Posterior, supports: tuple[Support, ...], plan: Plan
 ) -> Design:

@@ -16,11 +16,12 @@ from ulr_jax.fitting.task import Task, row_counts
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.programs import eager
-from ulr_jax.tracing import AnyArray, round_up
+from ulr_jax.tracing import AnyArray, on_cpu, round_up
 
 _SMALL_ROWS, _SMALL_COLUMNS = 4096, 16
 _TINY_CELLS = 2**14  # A plain fit to so few spends most of its time outside the solver.
 _MOST_PLAIN_CELLS, _MOST_CELLS = 2**18, 2**20
+_MOST_FETCHED = 2**16
 
 
 class Shape(NamedTuple):
@@ -117,7 +118,12 @@ def pad_task(
 
 
 def cut(array: AnyArray | None, size: int, axis: int = -1) -> Any:
-    """The first `size` entries along `axis`, cut on the host: a slice on the device compiles."""
+    """The first `size` entries along `axis`, cut on the host: a slice on the device compiles.
+
+    A large array stays on an accelerator, where its round trip would outlast the fits.
+    """
     if array is None or array.shape[axis] == size:
         return array
+    if array.size > _MOST_FETCHED and not on_cpu():
+        return jax.lax.slice_in_dim(array, 0, size, axis=axis % array.ndim)
     return jax.device_put(np.asarray(array).swapaxes(0, axis)[:size].swapaxes(0, axis))

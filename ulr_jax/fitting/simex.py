@@ -12,7 +12,7 @@ from ulr_jax.measurement.description import correlation_root
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.population import Population, error_bars, true_features, with_instruments
 from ulr_jax.solvers.problem import Solution
-from ulr_jax.tracing import map_in_blocks, matmul, repeat_along, sum_along
+from ulr_jax.tracing import map_in_blocks, matmul
 
 LEVELS = np.array([0.0, 0.5, 1.0, 1.5, 2.0])
 """The added variance, as a multiple of the errors' own."""
@@ -52,9 +52,7 @@ def solve(
     def fit_noisier(job: tuple[Array, Array]) -> Solution:
         noise = jax.random.normal(jax.random.fold_in(key, job[0]), (len(at), rows), sd.dtype)
         if root is not None:
-            # Derivatives sum over the jobs. A selection by each job guards that; see `unfused`.
-            noise = repeat_along(noise, len(at))
-            noise = sum_along(jnp.where(noise == 0, 0, root) * noise, 1)
+            noise = (root * noise[None]).sum(axis=1)
         noisier = values.at[:, at].set(filled + job[1] * (sd * noise).T)
         return plain_fit(DenseMatrix(noisier))._replace(memory=None)
 

@@ -19,7 +19,7 @@ from ulr_jax.likelihood.misclassified import Misclassified
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.solvers.linear import factor
 from ulr_jax.solvers.problem import Problem
-from ulr_jax.tracing import AnyArray, sum_along
+from ulr_jax.tracing import AnyArray
 
 # Heavy tails lift a column's mean square far above the curvature near the optimum.
 _LARGEST_MEAN_SQUARE = 16.0
@@ -85,7 +85,7 @@ def _weigh_classes(task: Task, shares: Array) -> tuple[Array, Array]:
     if class_weight is None:
         totals = jnp.sum(membership * shares[None, :], axis=1)
         class_weight = 1 / jnp.where(totals > 0, totals, 1)
-    factor = sum_along(membership * class_weight[:, None])
+    factor = (membership * class_weight[:, None]).sum(axis=0)
     if targets.ndim == 1:
         # A probability label is part of a row in each class. Whole labels must stay exact.
         reweighted = targets * class_weight[1] / jnp.where(factor > 0, factor, 1)

@@ -21,7 +21,7 @@ from ulr_jax.measurement.substudies import EstimatedBars, find
 from ulr_jax.population import Change, Layout, Lever, Population, Program, SmallNormal
 from ulr_jax.population.instruments.outside import outside_sizes, outside_weights
 from ulr_jax.programs import eager, stage
-from ulr_jax.tracing import AnyArray, is_concrete, map_in_blocks, matmul, on_cpu
+from ulr_jax.tracing import AnyArray, is_concrete, map_in_blocks, matmul
 
 _FIRST_SPARE_SIGN = 2**30  # Beyond any row's.
 
@@ -46,7 +46,7 @@ def through_population(
 ) -> Through | None:
     """For a task, the same after `correct`, and its fit. None if no column is noisy."""
     readings, labels = task.features, labels_of(task.targets)
-    on_host = eager(task, population, params, units) and on_cpu()
+    on_host = eager(task, population, params, units)
     if is_concrete(population):
         population = jax.tree.map(np.asarray, population).trimmed()
     readings = populations.with_instruments(readings, population)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ulr_jax.matrices.matrix import Matrix
-from ulr_jax.tracing import matmul, pytree, repeat_along, unfused
+from ulr_jax.tracing import matmul, pytree, repeat_along
 
 
 class Moments(NamedTuple):
@@ -83,7 +83,7 @@ class Datafit(Objective):
     def linear(self, params: Array) -> Array:
         """X β + α without the offset, of shape (m,) or (K, m)."""
         if params.ndim == 2:
-            return unfused(jax.vmap(self.linear)(params))  # Sums over the classes follow.
+            return jax.vmap(self.linear)(params)
         return self.features.dot(params[:-1]) + params[-1]
 
     def pull_back(self, rows: Array) -> Array:

@@ -14,7 +14,7 @@ from ulr_jax.likelihood.logistic_normal import latent_logit, mixed_logit
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.measurement.posterior import Posterior, each_component
-from ulr_jax.tracing import matmul, pytree, repeat_along, sum_along
+from ulr_jax.tracing import matmul, pytree, repeat_along
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ class Latent(Datafit):
         """Each row's logit, (m,), and its derivative by the parameters, (d + 1, m)."""
         logits, pull = jax.vjp(self._mixed_logits, *self._moments(params))
         by_mean, by_variance, by_draw = pull(jnp.ones_like(logits))
-        level = sum_along(by_mean)[None]
+        level = by_mean.sum(axis=0)[None]
         slopes = self.features.values.T * level
         slopes += self.posterior.pull_back(params[:-1], by_mean, by_variance, by_draw)
         return logits, jnp.concatenate([slopes, level])
@@ -103,7 +103,7 @@ class Latent(Datafit):
         """Each row's, within the components of its posterior."""
         variances, log_shares = self.posterior.project(params[:-1])[1], self.posterior.log_shares
         variance = (
-            variances[0] if log_shares is None else sum_along(variances * jnp.exp(log_shares))
+            variances[0] if log_shares is None else (variances * jnp.exp(log_shares)).sum(axis=0)
         )
         if self.posterior.deviations is not None:
             variance += jnp.square(self.posterior.drawn(params[:-1])).mean(axis=0)

@@ -20,7 +20,7 @@ from ulr_jax.likelihood.logistic_normal import latent_logit
 from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.terms import Design
 from ulr_jax.terms.integration import Points, Rows
-from ulr_jax.tracing import contract, matmul, pytree, repeat_along, sum_along
+from ulr_jax.tracing import contract, matmul, pytree, repeat_along
 
 
 @pytree
@@ -48,7 +48,7 @@ class LatentTerms(Latent):
                 repeat_along(row, count, 1) * repeat_along(own, len(linear))
                 for row, own in zip(root, gradient, strict=True)
             )
-            logits = latent_logit(logits, sum_along(jnp.square(loadings)))
+            logits = latent_logit(logits, jnp.square(loadings).sum(axis=0))
         # Each sum over the points would otherwise compute all the terms again.
         return lax.optimization_barrier(logits)
 
@@ -60,7 +60,7 @@ class LatentTerms(Latent):
 
         def log_mean(logs: Array) -> Array:
             top = lax.stop_gradient(logs.max(axis=0))
-            return top + jnp.log(sum_along(share * jnp.exp(logs - top[None])))
+            return top + jnp.log((share * jnp.exp(logs - top[None])).sum(axis=0))
 
         return jnp.stack([log_mean(own + log_weights) for own in (negative, negative - logits)])
 
@@ -132,7 +132,7 @@ class LatentTermsSoftmax(LatentTerms):
         return logsumexp(each + repeat_along(log_weights, len(each)), axis=1)
 
     def _cross_entropy(self, given: Array, logits: Array) -> Array:
-        return -sum_along(jax.nn.softmax(given, axis=0) * log_softmax(logits, axis=0))
+        return -(jax.nn.softmax(given, axis=0) * log_softmax(logits, axis=0)).sum(axis=0)
 
     def _block_logits(self, rows: Rows, known: Array, slopes: Array) -> Array:
         return log_softmax(self._log_probabilities(rows, known, slopes), axis=0)
@@ -170,11 +170,11 @@ class Projection(Datafit):
                     larger._at_points(points, known[1], given_slopes),
                     larger._at_points(points, known[0], slopes),
                 )
-                return sum_along(losses * jnp.exp(points.log_weights))
+                return (losses * jnp.exp(points.log_weights)).sum(axis=0)
 
             each = integral.over_components(component, rows)
             shares = 1 if rows.log_shares is None else jnp.exp(rows.log_shares)
-            return sum_along(each * shares), None
+            return (each * shares).sum(axis=0), None
 
         return integral.over_blocks(block, (known, given), 4 * slopes.size + 8)[0]
 

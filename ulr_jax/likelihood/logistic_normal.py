@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from ulr_jax.likelihood.logistic import logistic_loss
 from ulr_jax.programs import stage
-from ulr_jax.tracing import matmul, repeat_along, sum_along
+from ulr_jax.tracing import matmul, repeat_along
 
 # Monahan and Stefanski's mixture, σ(z) ≈ Σ weight · Φ(slope · z). A normal logit only widens
 # each probit, so the integral has a closed form at any variance, zero included.
@@ -36,7 +36,7 @@ def _mixture(mean: Array, variance: Array) -> Array:
     scores = repeat_along(mean, len(slopes)) * lax.rsqrt(
         repeat_along(variance, len(slopes)) + 1 / slopes**2
     )
-    return sum_along(weights / 2 * lax.erfc(-scores / math.sqrt(2)))
+    return (weights / 2 * lax.erfc(-scores / math.sqrt(2))).sum(axis=0)
 
 
 @_mixture.defjvp
@@ -96,7 +96,7 @@ def _mix(logits: Array, log_shares: Array) -> tuple[Array, Array, Array]:
     def side(logs: Array) -> tuple[Array, Array]:
         top = lax.stop_gradient(logs.max(axis=0))
         terms = jnp.exp(logs - repeat_along(top, len(logs))) * common
-        total = sum_along(terms)
+        total = terms.sum(axis=0)
         return top + jnp.log(total), terms / repeat_along(total, len(logs))
 
     positive, given_one = side(log_shares + jnp.where(logits > 0, 0, logits))

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from ulr_jax.likelihood.datafit import LinearDatafit
 from ulr_jax.programs import stage
-from ulr_jax.tracing import map_in_blocks, pytree, repeat_along, sum_along
+from ulr_jax.tracing import map_in_blocks, pytree, repeat_along
 
 
 def softmax_loss(logits: ArrayLike, labels: ArrayLike) -> Array:
@@ -26,9 +26,9 @@ def _labelled_loss(logits: Array, labels: Array) -> Array:
 
 def _loss(logits: Array, one_hot: Array) -> Array:
     # Measured from the row's own logit, a loss near zero keeps its relative accuracy.
-    own = sum_along(one_hot * logits)
+    own = (one_hot * logits).sum(axis=0)
     top = jax.lax.stop_gradient(logits.max(axis=0) - own)
-    others = sum_along((1 - one_hot) * jnp.exp(logits - repeat_along(own + top, len(logits))))
+    others = ((1 - one_hot) * jnp.exp(logits - repeat_along(own + top, len(logits)))).sum(axis=0)
     return top + jnp.log1p(others + jnp.expm1(-top))
 
 
@@ -42,14 +42,14 @@ class Softmax(LinearDatafit):
     def residuals_at(self, logits: Array) -> Array:
         others = (1 - self.targets) * jax.nn.softmax(logits, axis=0)
         return self.weights[None, :] * (
-            others - self.targets * repeat_along(sum_along(others), len(logits))
+            others - self.targets * repeat_along(others.sum(axis=0), len(logits))
         )
 
     def curvature_at(self, logits: Array) -> Callable[[Array], Array]:
         probabilities = jax.nn.softmax(logits, axis=0)
         weighted = self.weights[None, :] * probabilities
         return lambda change: (
-            weighted * (change - repeat_along(sum_along(probabilities * change), len(logits)))
+            weighted * (change - repeat_along((probabilities * change).sum(axis=0), len(logits)))
         )
 
     def row_curvature(self, logits: Array) -> Array:
@@ -77,7 +77,7 @@ class Softmax(LinearDatafit):
 
     def margins(self, params: Array) -> tuple[Array, Array]:
         linear = self.linear(params)
-        lead = sum_along(self.targets * linear)[None] - linear
+        lead = (self.targets * linear).sum(axis=0)[None] - linear
         return jnp.where(self.targets > 0, jnp.inf, lead).min(axis=0), lead.max(axis=0)
 
     def null_params(self, shares: Array) -> Array:

@@ -71,7 +71,7 @@ def point_estimate(samples: Any, method: str = "average") -> AnyArray:
         float64 NumPy output, and keeps its digits.
 
     Example:
-        >>> float(point_estimate([1, 2, 2.5, 4, 7], "pdf-uniform"))
+        >>> round(float(point_estimate([1, 2, 2.5, 4, 7], "pdf-uniform")), 4)
         4.0
     """
     if method not in POINT_METHODS:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from ulr_jax.measurement.description import FAR, correlation_root, safe_sqrt
 from ulr_jax.measurement.readings import Columns
-from ulr_jax.tracing import AnyArray, contract, matmul, pytree, repeat_along, sum_along
+from ulr_jax.tracing import AnyArray, contract, matmul, pytree, repeat_along
 
 T = TypeVar("T")
 
@@ -154,9 +154,9 @@ class Posterior:
         for spread in self.spreads:
             part, array = coef[spread.index], spread.array
             slope = part[:, None] * array if array.ndim == 2 else contract(part, array)
-            rows = rows.at[spread.index].add(2 * slope * sum_along(by_variance)[None])
+            rows = rows.at[spread.index].add(2 * slope * by_variance.sum(axis=0)[None])
         if self.deviations is not None and by_draw is not None:
-            drawn = sum_along(self.deviations.array * by_draw[:, None])
+            drawn = (self.deviations.array * by_draw[:, None]).sum(axis=0)
             rows = rows.at[self.deviations.index].add(drawn)
         return rows
 
@@ -172,14 +172,14 @@ class Posterior:
         if self.offsets is not None and self.log_shares is not None:
             shares = repeat_along(jnp.exp(self.log_shares), self.offsets.shape[1], axis=1)
             each = (each + self.offsets * self.offsets) * shares
-        total = matmul(self.placement.T, sum_along(each))
+        total = matmul(self.placement.T, each.sum(axis=0))
         parts = [
             (part.array if part.array.ndim == 2 else jnp.diagonal(part.array).T, part.index)
             for part in self.spreads
         ]
         if self.deviations is not None:
             draws = self.deviations.array
-            parts.append((sum_along(draws * draws) / len(draws), self.deviations.index))
+            parts.append(((draws * draws).sum(axis=0) / len(draws), self.deviations.index))
         for variance, index in parts:
             total = total + jnp.zeros((len(total), variance.shape[1]), total.dtype).at[index].set(
                 variance

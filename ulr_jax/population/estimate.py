@@ -168,7 +168,7 @@ def _fit_calibrated(
     )
 
 
-_fit_staged = stage(static=("exclusive", "resampled", "few"), heavy=True)(_fit)
+_fit_staged = stage(static=("exclusive", "resampled", "few"))(_fit)
 
 
 def _is_determined(reliability: AnyArray, columns: AnyArray, rows: AnyArray) -> AnyArray:

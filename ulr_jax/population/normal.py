@@ -86,7 +86,8 @@ def fit_normal(
         functools.partial(_improve, size=size), start, data, tol * tol / 10
     )
     root = xp.tril(fit.root)
-    (pull, precision), (_, _, information) = _visit(*constant((fit, data)), size)
+    visited = _sums(*constant((fit, *data[:3])), size=size)
+    (pull, precision), (_, _, information) = to_host(visited) if xp is np else visited
     idle = xp.diag(xp.where(live, 0, 1).astype(root.dtype))
     levels, axes = linalg.eigh(dot(dot(root.T, information), root) + idle)
     # A variance is learned from the rows' squared precisions, so a few good rows go a long way.
@@ -123,6 +124,7 @@ def _sums(
     weights: AnyArray,
     size: int,
 ) -> tuple[tuple[AnyArray, ...], tuple[AnyArray, ...]]:
+    """Each row's r and diagonal of A; and the weighted sums of r designᵀ, of r rᵀ and of A."""
     covariance = dot(xp.tril(fit.root), xp.tril(fit.root).T)[:, :, None]
 
     def one_block(
@@ -140,19 +142,12 @@ def _sums(
     return map_rows(one_block, (evidence, design), weights, size)
 
 
-def _visit(
-    fit: Regression, data: _Data, size: int
-) -> tuple[tuple[AnyArray, ...], tuple[AnyArray, ...]]:
-    """Each row's r and diagonal of A; and the weighted sums of r designᵀ, of r rᵀ and of A."""
-    result = _sums(fit, *data[:3], size=size)
-    return to_host(result) if namespace(fit) is np else result
-
-
 def _improve(fit: Regression, data: _Data, size: int) -> tuple[Regression, AnyArray]:
     """One step towards the optimum, and the squared size of the gradient there."""
     xp, share = namespace(fit), data.prior_share
     root, eye = xp.tril(fit.root), xp.eye(len(fit.root), dtype=fit.root.dtype)
-    cross, scatter, information = _visit(fit, data, size)[1]
+    sums = _sums(fit, *data[:3], size=size)[1]
+    cross, scatter, information = to_host(sums) if xp is np else sums
     # In units of the current root, where EM's own step is the gradient.
     whiten = dot(root.T, linalg.inverse(dot(root, root.T)))
     cross = dot(root.T, cross)

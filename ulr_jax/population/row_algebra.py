@@ -1,14 +1,12 @@
 """Algebra on one small matrix for each row, (k, k, ·), elementwise along the rows."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ulr_jax import linalg
-from ulr_jax.tracing import AnyArray, contract, matmul, namespace, repeat_along, sum_along
+from ulr_jax.tracing import AnyArray, contract, matmul, namespace, repeat_along
 
 _LARGEST_SWEPT = 32
 
@@ -22,7 +20,7 @@ def dot(left: AnyArray, right: AnyArray) -> AnyArray:
 
 def total(array: AnyArray, axis: int = 0) -> AnyArray:
     """The sum along an axis other than the rows'."""
-    return array.sum(axis=axis) if isinstance(array, np.ndarray) else sum_along(array, axis)
+    return array.sum(axis=axis)
 
 
 def stretch(array: AnyArray, count: int, axis: int = 0) -> AnyArray:
@@ -122,15 +120,8 @@ _invert = jax.custom_jvp(_eliminate)
 @_invert.defjvp
 def _invert_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     (inverses, pivots), (change,) = _invert(*primals), tangents
-    moved = _linear(lambda x: -product(inverses, product(inverses, x).swapaxes(0, 1)), change)
-    growth = _linear(lambda x: total(inverses * x), change)
-    return (inverses, pivots), (moved.swapaxes(0, 1), growth)
-
-
-def _linear(function: Callable[..., Array], *tangents: Array) -> Array:
-    """A linear `function` of tangents, in a form that JAX can transpose; see `unfused`."""
-    zeros = tuple(jnp.zeros(tangent.shape, tangent.dtype) for tangent in tangents)
-    return jax.jvp(function, zeros, tangents)[1]
+    moved = -product(inverses, product(inverses, change).swapaxes(0, 1))
+    return (inverses, pivots), (moved.swapaxes(0, 1), total(inverses * change))
 
 
 @jax.custom_jvp
@@ -141,8 +132,4 @@ def _solve(matrices: Array, inverses: Array, vectors: Array) -> Array:
 @_solve.defjvp
 def _solve_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     solution = _solve(*primals)
-
-    def moved(matrices: Array, vectors: Array) -> Array:
-        return times(primals[1], vectors - times(matrices, solution))
-
-    return solution, _linear(moved, tangents[0], tangents[2])
+    return solution, times(primals[1], tangents[2] - times(tangents[0], solution))

@@ -17,7 +17,7 @@ from jax import lax
 
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.programs import eager
-from ulr_jax.tracing import AnyArray, is_concrete, namespace, on_cpu, select
+from ulr_jax.tracing import AnyArray, is_concrete, namespace, select
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ def on_host(readings: Readings, *others: object) -> Iterator[bool]:
 
     A program that is traced for its penalty alone thus holds a finished posterior.
     """
-    known = is_concrete(readings, others) and on_cpu() and not readings.sharded
+    known = is_concrete(readings, others) and not readings.sharded
     if known and (eager() or readings.covariance_size <= _EMBEDDED_NUMBERS):
         with jax.core.eval_context(), np.errstate(all="ignore"):
             yield True

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ulr_jax.likelihood import logistic_loss
 from ulr_jax.likelihood.outcomes import LIKELIHOODS
-from ulr_jax.tracing import map_in_blocks, matmul, sum_along
+from ulr_jax.tracing import map_in_blocks, matmul
 
 
 class Scores(NamedTuple):
@@ -42,7 +42,7 @@ def score_folds(
         hits = jnp.where(logits > 0, targets, 1 - targets).mean(axis=0)
     else:
         logits = LIKELIHOODS[outcome].log_probabilities(logits)
-        losses = -sum_along(targets * logits)
+        losses = -(targets * logits).sum(axis=0)
         hits = jnp.take_along_axis(targets, logits.argmax(axis=0)[None, :], axis=0)[0]
     # A failed fit's NaN must reach its own fold's scores and no other's.
     spoiled = (~jnp.isfinite(losses) & (counts != 0)).astype(losses.dtype)

@@ -11,9 +11,10 @@ from sklearn.utils import check_random_state
 
 from ulr_jax import Model, SparseMatrix, fit
 from ulr_jax.fitting import check_choice
+from ulr_jax.programs import default_platform
 from ulr_jax.sklearn import inputs
 from ulr_jax.sklearn.features import Features, is_uncertain, read_features
-from ulr_jax.tracing import on_cpu, working_dtype
+from ulr_jax.tracing import working_dtype
 
 # Every solver reaches the same optimum, so scikit-learn's names leave the choice to the data.
 _THEIR_SOLVERS = (
@@ -112,7 +113,7 @@ def _needs_float64(estimator: Any, X: Any) -> bool:
         return bool(estimator.precision == "float64")
     tight = isinstance(estimator.tol, int | float) and estimator.tol < 0.99 * _FLOAT32_TOL
     small = not is_uncertain(X) and X.shape[0] * X.shape[1] <= _MAX_FLOAT64_CELLS
-    return bool(working_dtype() == np.float64 or tight or (small and on_cpu()))
+    return bool(working_dtype() == np.float64 or tight or (small and default_platform() != "tpu"))
 
 
 def _key(estimator: Any) -> jax.Array | None:

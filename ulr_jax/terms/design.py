@@ -10,7 +10,7 @@ from jax import Array, lax
 from ulr_jax.matrices.scaling import Scaling, scale_for
 from ulr_jax.terms.base import Terms
 from ulr_jax.terms.integration import Integral, Points, Rows
-from ulr_jax.tracing import AnyArray, matmul, pytree, repeat_along, sum_along
+from ulr_jax.tracing import AnyArray, matmul, pytree, repeat_along
 
 _MOST_SORTED = 2**22
 
@@ -50,7 +50,7 @@ class Design:
             if rows.log_shares is not None:
                 shares = jnp.exp(rows.log_shares)
                 sums = [part * repeat_along(shares, part.shape[1], 1) for part in sums]
-            mass, first, second = map(sum_along, sums)
+            mass, first, second = (part.sum(axis=0) for part in sums)
             first, second = (part / repeat_along(mass[0], len(part)) for part in (first, second))
             return (first, jnp.maximum(second - first**2, 0), mass[0]), pooled.max(axis=0)
 
@@ -84,7 +84,7 @@ def _sums(integral: Integral, points: Points) -> tuple[Array, ...]:
     weights = jnp.broadcast_to(jnp.exp(points.log_weights), terms.shape[1:])
 
     def total(values: Array) -> Array:
-        return sum_along(values * repeat_along(weights, len(values)), 1)
+        return (values * repeat_along(weights, len(values))).sum(axis=1)
 
     def loading(column: Array) -> Array:
         return push([jnp.broadcast_to(own[None], weights.shape) for own in column])
@@ -93,11 +93,11 @@ def _sums(integral: Integral, points: Points) -> tuple[Array, ...]:
     loadings = (terms - repeat_along(first, len(weights), 1))[None]
     if linear:
         spread = jax.vmap(loading, 1)(points.root)
-        second += total(sum_along(spread**2))
+        second += total((spread**2).sum(axis=0))
         loadings = jnp.concatenate([loadings, spread])
     damped = loadings * jnp.sqrt(weights / (1 + second.sum(axis=0))[None])[None, None]
     flat = lax.stop_gradient(jnp.moveaxis(damped, 1, 0).reshape(len(terms), -1))
-    return sum_along(weights)[None], first, second, matmul(flat, flat.T)
+    return weights.sum(axis=0)[None], first, second, matmul(flat, flat.T)
 
 
 def learn(integral: Integral, counts: AnyArray) -> Terms:
@@ -118,7 +118,7 @@ def learn(integral: Integral, counts: AnyArray) -> Terms:
     if coarse.rows.log_shares is not None:
         weights *= jnp.exp(coarse.rows.log_shares)[:, None]
     weights = weights.reshape(-1, len(counts))
-    weights *= (counts / jnp.maximum(sum_along(weights), 1e-30))[None]
+    weights *= (counts / jnp.maximum(weights.sum(axis=0), 1e-30))[None]
     return integral.terms.learn([own.reshape(weights.shape) for own in x], weights)
 
 
