@@ -6,9 +6,9 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
-AnyPath: TypeAlias = str | os.PathLike[str]
+type AnyPath = str | os.PathLike[str]
 
 
 def is_stream(path: AnyPath) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,8 @@ SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 _AMPLE_BYTES = 64e9  # Larger blocks would gain nothing.
 _MOST_CELLS = 2**30  # Positions in a block are int32.
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def follows_its_data(function: Callable[P, T]) -> Callable[P, T]:
+def follows_its_data[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Runs a public function on the device that its largest committed array is on.
 
     Its layouts and block sizes are then that device's, and its results stay there, also those that
@@ -69,7 +66,7 @@ def _device_of(values: tuple[Any, ...]) -> Any:
     return next(iter(max(committed, key=lambda array: array.size).devices())) if committed else None
 
 
-def _moved(tree: T, device: Any) -> T:
+def _moved[T](tree: T, device: Any) -> T:
     def stray(leaf: object) -> bool:
         return isinstance(leaf, jax.Array) and not (leaf.committed and leaf.devices() == {device})
 
@@ -108,14 +105,14 @@ def flat_mesh(mesh: Mesh | None) -> Mesh | None:
     return Mesh(mesh.devices.ravel(), (AXIS,), axis_types=(AxisType.Auto,))
 
 
-def on_each_device(
+def on_each_device[T](
     function: Callable[..., T], mesh: Mesh, takes: Any, gives: Any
 ) -> Callable[..., T]:
     """`jax.shard_map`. Its type check would refuse loops whose state starts constant."""
     return jax.shard_map(function, mesh=mesh, in_specs=takes, out_specs=gives, check_vma=False)
 
 
-def distribute(tree: T, mesh: Mesh, spec: PartitionSpec) -> T:
+def distribute[T](tree: T, mesh: Mesh, spec: PartitionSpec) -> T:
     """Arrays split over the mesh. Every host holds the same ones, and sends none to another."""
     sharding = NamedSharding(mesh, spec)
 
@@ -129,12 +126,14 @@ def distribute(tree: T, mesh: Mesh, spec: PartitionSpec) -> T:
     return jax.tree.map(place, tree)
 
 
-def replicated(tree: T, mesh: Mesh) -> T:
+def replicated[T](tree: T, mesh: Mesh) -> T:
     """Whole on every device, so that each host can read it."""
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, WHOLE))
 
 
-def map_over_devices(function: Callable[[Any], T], count: int, block: int, mesh: Mesh | None) -> T:
+def map_over_devices[T](
+    function: Callable[[Any], T], count: int, block: int, mesh: Mesh | None
+) -> T:
     """`function(i)` for i in 0..count−1, stacked. Each device takes a share, block by block."""
     if mesh is None:
         return map_in_blocks(function, jnp.arange(count), block)

@@ -12,7 +12,6 @@ not finite, or not positive definite where it must be, gives NaN and leaves the 
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +20,6 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from ulr_jax.tracing import AnyArray, host_or_device, matmul
-
-T = TypeVar("T")
 
 
 @host_or_device
@@ -114,7 +111,7 @@ def _host_inverse_root(a: np.ndarray) -> np.ndarray:
     return np.linalg.inv(np.linalg.cholesky(a).mT).mT
 
 
-def _one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
+def _one_at_a_time[T](function: Callable[..., T]) -> Callable[..., T]:
     """Extends a function of one matrix, and of further arrays, to leading axes and to `vmap`."""
 
     @custom_vmap

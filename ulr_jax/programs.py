@@ -13,16 +13,13 @@ import inspect
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
+from typing import Any, NamedTuple, overload
 
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from ulr_jax.stored_traces import stored
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 MAX_PROGRAMS = 128
 _MAX_MEMORY_MAPS = 30_000
@@ -66,9 +63,13 @@ def eager(*trees: object) -> bool:
 
 
 @overload
-def stage(function: Callable[P, T], /, *, static: tuple[str, ...] = ()) -> Callable[P, T]: ...
+def stage[**P, T](
+    function: Callable[P, T], /, *, static: tuple[str, ...] = ()
+) -> Callable[P, T]: ...
 @overload
-def stage(*, static: tuple[str, ...] = ()) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+def stage[**P, T](
+    *, static: tuple[str, ...] = ()
+) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
 def stage(function: Any = None, /, *, static: tuple[str, ...] = ()) -> Any:
     """Makes a pure function of pytrees a stage.
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,9 @@ from ulr_jax import programs
 from ulr_jax.data.tables import to_numbers
 from ulr_jax.foreign import import_array, is_foreign
 
-AnyArray: TypeAlias = Any
+type AnyArray = Any
 """A NumPy or JAX array. NumPy arrays keep their own precision until they are centred."""
 
-T = TypeVar("T")
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 # GPUs and TPUs otherwise round the inputs of float32 products to 10 bits or fewer.
@@ -36,7 +35,7 @@ def static(default: Any = dataclasses.MISSING) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Makes a class a frozen dataclass that JAX can transform."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
@@ -96,7 +95,7 @@ def namespace(*trees: object) -> Any:
     return jnp if _holds(trees, jax.Array) else np
 
 
-def host_or_device(function: Callable[..., T]) -> Callable[..., T]:
+def host_or_device[T](function: Callable[..., T]) -> Callable[..., T]:
     """Runs `function(xp, *arrays, **static)` with NumPy on NumPy input, and jitted otherwise.
 
     NumPy keeps float64 and int64 input whole, and has nothing to compile.
@@ -122,7 +121,7 @@ def repeat_along(array: jax.Array, count: int, axis: int = 0) -> jax.Array:
     return jnp.broadcast_to(jnp.expand_dims(array, axis), shape)
 
 
-def select(condition: AnyArray, if_true: T, if_false: T) -> T:
+def select[T](condition: AnyArray, if_true: T, if_false: T) -> T:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
@@ -138,7 +137,7 @@ def round_up(count: int, sizes_per_doubling: int = 1) -> int:
     return -(-count // step) * step
 
 
-def map_in_blocks(function: Callable[[Any], T], inputs: Any, block: int) -> T:
+def map_in_blocks[T](function: Callable[[Any], T], inputs: Any, block: int) -> T:
     """`vmap` over the leading axis of `inputs`, at most `block` entries at a time.
 
     The last block is padded with repeats, where `lax.map` would compile `function` again.

@@ -7,7 +7,7 @@ written into them; a prediction is the completion models' weighted mean over the
 
 import dataclasses
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ _CANDIDATES = 128
 # An answer also settles its own question. Counted in full, that drowns what it says of the rest.
 _OWN_SHARE = 0.06
 
-Answers: TypeAlias = Mapping[Any, bool] | pd.Series
+type Answers = Mapping[Any, bool] | pd.Series
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

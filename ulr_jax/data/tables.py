@@ -5,15 +5,15 @@ pandas, polars and pyarrow are read through narwhals, which loads only once a ta
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from narwhals.stable.v2 import DataFrame
 
-Names: TypeAlias = tuple[str, ...] | None
-RowLabels: TypeAlias = Any
+type Names = tuple[str, ...] | None
+type RowLabels = Any
 """A pandas `Index`, or None. polars and pyarrow do not label their rows."""
 
 

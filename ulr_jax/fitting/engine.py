@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,15 +22,12 @@ from ulr_jax.solvers.whitening import whitened
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, map_in_blocks, matmul
 
-Extra = TypeVar("Extra")
-T = TypeVar("T")
-
 
 def stepper_of(task: Task, parameters: int) -> Stepper:
     return stepper_for(task.tactics, *task.shape, parameters, task.l2.size > 1)
 
 
-def for_each_target(
+def for_each_target[Extra, T](
     task: Task,
     training: TrainingSet,
     function: Callable[[Task, TrainingSet, Extra], T],

@@ -6,7 +6,6 @@ would count it twice, so each completed data set is fitted as it stands (Rubin, 
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +17,6 @@ from ulr_jax.fitting.model import Estimates
 from ulr_jax.fitting.task import Task
 from ulr_jax.programs import eager
 from ulr_jax.tracing import AnyArray
-
-T = TypeVar("T")
 
 
 def imputations_of(task: Task) -> int:
@@ -34,7 +31,7 @@ def completed(task: Task, index: AnyArray) -> Task:
     return dataclasses.replace(task, features=task.features.completed(index))
 
 
-def for_each_imputation(task: Task, function: Callable[[Task], T], *others: object) -> T:
+def for_each_imputation[T](task: Task, function: Callable[[Task], T], *others: object) -> T:
     """`function` of each completed task, along a new first axis. It may close over `others`."""
     count = imputations_of(task)
     if not eager(task, others):

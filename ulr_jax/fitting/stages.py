@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import chex
 import jax
@@ -24,8 +24,6 @@ from ulr_jax.programs import eager, stage
 from ulr_jax.solvers.problem import Start
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, as_array
-
-T = TypeVar("T")
 
 
 class _Guess(NamedTuple):
@@ -109,7 +107,7 @@ def at_each_penalty(task: Task) -> list[Task]:
     return [task.with_spec(l1=np.asarray(one), l2=np.asarray(two)) for one in l1 for two in l2]
 
 
-def stack_on_host(results: Iterable[T], shape: tuple[int, ...]) -> T:
+def stack_on_host[T](results: Iterable[T], shape: tuple[int, ...]) -> T:
     """Concrete results along new leading axes of this shape, without compiling anything."""
 
     def stack(*leaves: jax.Array) -> jax.Array:

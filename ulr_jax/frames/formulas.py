@@ -9,7 +9,6 @@ import functools
 import json
 import keyword
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ import pandas as pd
 from ulr_jax.data import formulas as trees
 from ulr_jax.frames import cells, censoring
 
-Formulas: TypeAlias = Sequence[tuple[str, str]]
+type Formulas = Sequence[tuple[str, str]]
 
 _OPERATORS: dict[type, np.ufunc] = {
     ast.Add: np.add,

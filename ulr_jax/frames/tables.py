@@ -1,7 +1,7 @@
 """Any library's table as a pandas one, and its missing-value codes as empty cells."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -10,9 +10,9 @@ from narwhals.stable.v2.typing import IntoDataFrame
 
 from ulr_jax.frames import cells
 
-Table: TypeAlias = pd.DataFrame | IntoDataFrame
+type Table = pd.DataFrame | IntoDataFrame
 # (column, code), where the column "{}" stands for all.
-Codes: TypeAlias = tuple[tuple[str, str], ...]
+type Codes = tuple[tuple[str, str], ...]
 
 
 def as_pandas(table: Table) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """The likelihood of the labels, averaged over each row's posterior for its true features."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +14,6 @@ from ulr_jax.likelihood.softmax import Softmax
 from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.measurement.posterior import Posterior, each_component
 from ulr_jax.tracing import matmul, pytree, repeat_along
-
-T = TypeVar("T")
 
 # At this variance of the logit, the logistic function is a step beside the features' errors.
 _RUNAWAY_VARIANCE = 3000.0
@@ -33,7 +30,7 @@ class Latent(Datafit):
         """The loss that takes the posterior means as exact."""
         return Logistic(self.features, self.targets, self.weights, self.offset)
 
-    def over_components(self, log_mean: Callable[[T], Array], inputs: T) -> Array:
+    def over_components[T](self, log_mean: Callable[[T], Array], inputs: T) -> Array:
         """The log of a mixture's mean, from `log_mean` of each component's part of `inputs`."""
         log_shares = self.posterior.log_shares
         each = each_component(log_mean, inputs, log_shares)

@@ -4,11 +4,9 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 _ALIGNMENT = 64  # JAX uses a NumPy buffer in place only if it starts on such a boundary.
 _CELLS_PER_THREAD = 2**19
@@ -26,7 +24,7 @@ def thread_count(cells: int) -> int:
     return max(1, min(os.cpu_count() or 1, 8, cells // _CELLS_PER_THREAD))
 
 
-def map_in_threads(function: Callable[[Any], T], items: Iterable[Any], threads: int) -> list[T]:
+def map_in_threads[T](function: Callable[[Any], T], items: Iterable[Any], threads: int) -> list[T]:
     if threads == 1:
         return list(map(function, items))
     with ThreadPoolExecutor(threads) as pool:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from ulr_jax.measurement.description import FAR, correlation_root, safe_sqrt
 from ulr_jax.measurement.readings import Columns
 from ulr_jax.tracing import AnyArray, contract, matmul, pytree, repeat_along
 
-T = TypeVar("T")
-
 
 def row_roots(covariances: Array) -> Array:
     """The lower Cholesky factors of (k, k, ·) covariances, which may be singular."""
@@ -24,7 +22,7 @@ def row_roots(covariances: Array) -> Array:
     return sd if len(sd) == 1 else sd * correlation_root(covariances * unit[:, None] * unit[None])
 
 
-def each_component(function: Callable[[Any], T], inputs: Any, log_shares: AnyArray | None) -> T:
+def each_component[T](function: Callable[[Any], T], inputs: Any, log_shares: AnyArray | None) -> T:
     """`function` of each component's part of `inputs`, stacked.
 
     A component that has no share in any row costs nothing, and gives zeros.

@@ -6,14 +6,12 @@ for all of them. `population/instruments/` does the learning.
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 import jax
 import numpy as np
 
 from ulr_jax.tracing import AnyArray, namespace, pytree, static
-
-T = TypeVar("T")
 
 
 @pytree
@@ -124,7 +122,7 @@ class Misclassification(Substudy):
 CERTAIN = 200.0
 
 
-def find(kind: type[T], among: Iterable[object]) -> T | None:
+def find[T](kind: type[T], among: Iterable[object]) -> T | None:
     """The one of this kind, if there is one."""
     return next((each for each in among if isinstance(each, kind)), None)
 

@@ -7,7 +7,7 @@ fitted again here, and no iteration is differentiated.
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,8 +33,6 @@ from ulr_jax.population.search import ridged
 from ulr_jax.population.study import Layout, Local, localise
 from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, is_concrete, matmul, namespace, pytree, static
-
-T = TypeVar("T")
 
 FEW_REPEATS = 100
 """With fewer degrees of freedom, an error variance is taken to vary as a chi-square does."""
@@ -244,7 +242,7 @@ def respond(
     return lambda change, growth: linear(change / total, growth)
 
 
-def _infinitesimal(tree: T) -> T:
+def _infinitesimal[T](tree: T) -> T:
     """Zeros, with the derivative of `tree`."""
     return jax.tree.map(lambda leaf: leaf - lax.stop_gradient(leaf), tree)
 

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +33,6 @@ from ulr_jax.population.truncation import Rule, truncate, whole_normal
 from ulr_jax.programs import stage
 from ulr_jax.row_blocks import block_size, map_rows
 from ulr_jax.tracing import AnyArray, is_concrete, namespace
-
-T = TypeVar("T")
 
 
 def true_features(
@@ -73,7 +70,7 @@ def with_instruments(readings: Readings, population: Population) -> Readings:
     return _run(calibrated, _calibrated, readings, readings, population.instruments)
 
 
-def _run(
+def _run[T](
     function: Callable[..., T], staged: Callable[..., T], like: Readings, *inputs: object
 ) -> T:
     with on_host(like, *inputs) as now:

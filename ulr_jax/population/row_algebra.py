@@ -101,7 +101,7 @@ def _eliminate(matrices: AnyArray) -> tuple[AnyArray, AnyArray]:
             scaled -= np.multiply(vector[:, None], vector / pivots[at], out=update)
         return (2 * eye - scaled) * unit, np.log(pivots * variance)
 
-    # With the entries along one axis, jaxlib 0.10 runs the update ten times as fast on CPU.
+    # With the entries along one axis, the update compiles to one simple loop on a CPU.
     first, second = np.divmod(np.arange(size * size), size)
 
     def step(swept: Array, at: Array) -> tuple[Array, Array]:

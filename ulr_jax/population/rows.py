@@ -8,7 +8,7 @@ one stands for all of them.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,6 @@ from jax import lax
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.programs import eager
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, select
-
-T = TypeVar("T")
 
 _HOST_ROWS = 2**13
 _HOST_NUMBERS = 2**20
@@ -45,30 +43,30 @@ def on_host(readings: Readings, *others: object) -> Iterator[bool]:
         yield False
 
 
-def to_host(tree: T) -> T:
+def to_host[T](tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
-def constant(tree: T) -> T:
+def constant[T](tree: T) -> T:
     """`tree`, with no derivative."""
     return tree if is_concrete(tree) else lax.stop_gradient(tree)
 
 
-def choose(condition: AnyArray, if_true: T, if_false: T) -> T:
+def choose[T](condition: AnyArray, if_true: T, if_false: T) -> T:
     """One of two pytrees, both computed already."""
     if is_concrete(condition):
         return if_true if condition else if_false
     return select(condition, if_true, if_false)
 
 
-def branch(condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
+def branch[T](condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
     """`compute()` if `condition` holds. Where that is known, nothing else is traced or run."""
     if is_concrete(condition):
         return compute() if condition else otherwise
     return lax.cond(condition, compute, lambda: otherwise)
 
 
-def repeat_while(unfinished: Callable[[T], AnyArray], advance: Callable[[T], T], state: T) -> T:
+def repeat_while[T](unfinished: Callable[[T], AnyArray], advance: Callable[[T], T], state: T) -> T:
     if namespace(state) is jnp:
         return lax.while_loop(unfinished, advance, state)
     while unfinished(state):
@@ -76,7 +74,7 @@ def repeat_while(unfinished: Callable[[T], AnyArray], advance: Callable[[T], T],
     return state
 
 
-def repeat(count: int, advance: Callable[[T], T], state: T, xp: Any) -> T:
+def repeat[T](count: int, advance: Callable[[T], T], state: T, xp: Any) -> T:
     if xp is jnp:
         return lax.scan(lambda state, _: (advance(state), None), state, length=count)[0]
     for _ in range(count):
@@ -84,7 +82,7 @@ def repeat(count: int, advance: Callable[[T], T], state: T, xp: Any) -> T:
     return state
 
 
-def map_leading(function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: Any) -> T:
+def map_leading[T](function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: Any) -> T:
     """`function` of the first `count` entries along the leading axis, and zeros for the rest."""
     length = len(jax.tree.leaves(inputs)[0])
 
@@ -105,7 +103,7 @@ def map_leading(function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: 
     )
 
 
-def map_first(function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: Any) -> T:
+def map_first[T](function: Callable[[Any], T], inputs: Any, count: AnyArray, xp: Any) -> T:
     """`map_leading` for JAX, which spends nothing on the rest but has no reverse derivative."""
 
     def entry(at: AnyArray) -> Any:
@@ -129,7 +127,7 @@ def log_softmax(logits: AnyArray) -> AnyArray:
     return logits - np.log(np.exp(logits).sum(axis=0))
 
 
-def ravel(tree: T) -> tuple[AnyArray, Callable[[AnyArray], T]]:
+def ravel[T](tree: T) -> tuple[AnyArray, Callable[[AnyArray], T]]:
     """The leaves as one vector, and the way back."""
     leaves, structure = jax.tree.flatten(tree)
     ends = np.cumsum([leaf.size for leaf in leaves])

@@ -6,7 +6,7 @@ Under dispatch, results and fitted attributes go back to the library and device 
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -15,10 +15,8 @@ from sklearn.utils._array_api import get_namespace_and_device, move_to
 
 from ulr_jax.foreign import import_array, is_foreign, to_host
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def takes_any_array(method: Method) -> Method:
+def takes_any_array[Method: Callable[..., Any]](method: Method) -> Method:
     """Decorates `fit`, or another method whose first argument is X."""
 
     @functools.wraps(method)

@@ -5,15 +5,12 @@ its state. A condition that the whole batch shares does neither.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from ulr_jax.tracing import AnyArray, on_cpu, select
-
-T = TypeVar("T")
 
 
 @custom_vmap
@@ -27,7 +24,7 @@ def _over_batch(size: int, mapped: list[bool], condition: Array) -> tuple[Array,
     return any_in_batch(condition.any()), False
 
 
-def only_if(condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
+def only_if[T](condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
     """`compute()` if `condition` holds. A batch skips the work unless some problem needs it."""
     condition = jnp.asarray(condition)
     return lax.cond(
@@ -35,7 +32,7 @@ def only_if(condition: AnyArray, compute: Callable[[], T], otherwise: T) -> T:
     )
 
 
-def retrying(attempt: Callable[[T], T], failed: Callable[[T], Array], first: T) -> T:
+def retrying[T](attempt: Callable[[T], T], failed: Callable[[T], Array], first: T) -> T:
     """Repeats `attempt` while the result has `failed`, as `first` must have.
 
     One attempt nearly always serves. An accelerator makes it before the loop, since each test of a

@@ -5,7 +5,7 @@ a few need fifteen, so those few are gathered into a smaller batch.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from ulr_jax.tracing import mapped_axes, on_cpu
-
-State = TypeVar("State")
 
 _LEAST_BATCH = 16
 
@@ -30,7 +28,7 @@ def least_batch(work: int) -> int | None:
     return max(_LEAST_BATCH, 2**28 // work)
 
 
-def while_each(
+def while_each[State](
     unfinished: Callable[[Any, State], Array],
     advance: Callable[[Any, State], State],
     inputs: Any,

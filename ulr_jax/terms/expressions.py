@@ -7,7 +7,7 @@ as `("quantile", node, 0.5, False)` are learned from the training rows.
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ulr_jax.terms import splines
 from ulr_jax.terms.base import Step
 from ulr_jax.tracing import AnyArray, namespace
 
-Node: TypeAlias = tuple[Any, ...]
+type Node = tuple[Any, ...]
 
 LOGARITHMS = ("log", "log2", "log10")
 FUNCTIONS = (*LOGARITHMS, "log1p", "sqrt", "exp", "abs", "sin", "cos", "tanh")

@@ -6,7 +6,7 @@ whenever they are needed, so their number costs no memory.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,8 +21,6 @@ from ulr_jax.terms.base import Terms
 from ulr_jax.terms.marginals import Support
 from ulr_jax.terms.quadrature import Rule, default_points, normal_rule
 from ulr_jax.tracing import AnyArray, matmul, pytree, repeat_along, static
-
-T = TypeVar("T")
 
 
 class Plan(NamedTuple):
@@ -130,7 +128,7 @@ class Integral:
         first = self.rows.mean[0]
         return map_rows(lambda block, _: function(*block), (self.rows, data), first, size)
 
-    def over_components(self, function: Callable[[Points], T], rows: Rows) -> T:
+    def over_components[T](self, function: Callable[[Points], T], rows: Rows) -> T:
         """`function` of each component's points, stacked; zeros for one that is not in use."""
         parts = (rows.offsets, rows.roots)
         return each_component(
