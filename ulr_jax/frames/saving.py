@@ -86,6 +86,8 @@ def _check(columns: Columns) -> None:
 
 def _has_type(value: object, hint: Any) -> bool:
     """Whether a value read from JSON is what its annotation says."""
+    if isinstance(hint, typing.TypeAliasType):
+        return _has_type(value, hint.__value__)
     parts = typing.get_args(hint)
     if isinstance(hint, types.UnionType):
         return any(_has_type(value, part) for part in parts)
