@@ -46,6 +46,8 @@ def chosen(rng, how, share, reading, y, z):
         "label": share * np.where(y, 2, 0.35),
         "reading": 2 * share * sigmoid(2 * score),
         "top": score > np.quantile(score, 1 - share),
+        "truth": 2 * share * sigmoid(2 * score),
+        "ends": abs(score) > np.quantile(abs(score), 1 - share),
         "z": 2 * share * sigmoid(2 * z),
     }[how]
     return rng.random(len(y)) < chance
@@ -55,17 +57,43 @@ def with_outside_rows(y, extra):
     return np.append(y, np.full(extra, np.nan)) if extra else y
 
 
-def questionnaire(
-    rng, rows, how="random", share=0.1, slope=0.6, skewed=False, bias=0.0, outside=0.0, growth=0.0
-):
+def questionnaire(rng, rows, how="random", share=0.1, slope=0.6, skewed=False, bias=0.0, outside=0):
     """reading = 2 + slope · x + bias · z + noise. An outside study has a wider, shifted x."""
     truth, extra = pair(rng, rows, skewed), int(outside * rows)
     y = labels(rng, truth)
     x, z = np.r_[truth, pair(rng, extra) * [1.5, 1] + [1, 0]].T
-    reading = 2 + slope * x + bias * z + 0.7 * np.exp(growth * np.tanh(x)) * rng.normal(size=len(x))
+    reading = 2 + slope * x + bias * z + 0.7 * rng.normal(size=len(x))
     known = np.append(chosen(rng, how, share, reading[:rows], y, z[:rows]), np.ones(extra, bool))
     X = ulr.Validated(reading[:, None], np.where(known, x, np.nan)[:, None])
     return Study(ulr.join(X, z[:, None]), with_outside_rows(y, extra), truth)
+
+
+INSTRUMENTS = {
+    "noise grows with x": lambda x, rng: 0.6 * x + scatter(rng, 0.7 * np.exp(0.5 * np.tanh(x))),
+    "noise grows with the size of x": lambda x, rng: x + scatter(rng, 0.3 + 0.5 * abs(x)),
+    "heavy-tailed noise": lambda x, rng: x + 0.5 * rng.standard_t(3, len(x)),
+    "skewed noise": lambda x, rng: x + 0.8 * rng.exponential(size=len(x)),
+    "a tenth are wild": lambda x, rng: x + scatter(rng, np.where(rng.random(len(x)) < 0.1, 3, 0.4)),
+    "it saturates": lambda x, rng: np.tanh(x) + scatter(rng, 0.25 + 0 * x),
+    "it is convex": lambda x, rng: np.exp(0.6 * x) + scatter(rng, 0.5 + 0 * x),
+    "five answers": lambda x, rng: np.clip(np.round(x + scatter(rng, 0.7 + 0 * x)), -2, 2),
+    "it has a floor": lambda x, rng: np.maximum(x + scatter(rng, 0.7 + 0 * x), 0),
+}
+"""Readings of x that are not a line with normal noise of one size."""
+
+
+def scatter(rng, sd):
+    return sd * rng.normal(size=sd.shape)
+
+
+def odd_instrument(rng, rows, read, how="random", skewed=False, noisy=False):
+    truth = pair(rng, rows, skewed)
+    y, (x, z) = labels(rng, truth), truth.T
+    reading, other = read(x, rng), z[:, None]
+    known = np.where(chosen(rng, how, 0.1, reading, y, z), x, np.nan)
+    if noisy:
+        other = ulr.Gaussian(other + 0.7 * rng.normal(size=other.shape), 0.7)
+    return Study(ulr.join(ulr.Validated(reading[:, None], known[:, None]), other), y, truth)
 
 
 def assay(rng, rows, additive=False):
@@ -136,11 +164,36 @@ def read_together(rng, rows, correlation=0.6, sd=1.0, uneven=False, share=1.0, p
     return Study(ulr.Replicates(readings), labels(rng, truth, coef), truth, coef)
 
 
-def second_visit(rng, rows, shift=0.8, how="random", share=1.0, skewed=False):
+def recalled(rng, rows, binary=False):
+    """Cases over-report, so the reading says more of the label than the truth does."""
+    truth = pair(rng, rows)
+    x = truth[:, 0] = truth[:, 0] > 0.5 if binary else truth[:, 0]
+    y = labels(rng, truth)
+    reading = x + 0.5 * y + 0.7 * rng.normal(size=rows)
+    if binary:
+        reading = np.maximum(misread(rng, x > 0), y & (rng.random(rows) < 0.3))
+    X = ulr.Validated(reading[:, None], np.where(rng.random(rows) < 0.2, x, np.nan)[:, None])
+    return Study(ulr.join(X, truth[:, 1:]), y, truth)
+
+
+def rechecked(rng, rows, side=1, percent=False):
+    """Two positive columns are read again if the first reads high, or low."""
+    truth = pair(rng, rows)
+    noise = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], (rows, 2)).swapaxes(1, 2)
+    truth = np.exp(0.6 * truth) if percent else truth + 5
+    readings = truth[..., None] * np.exp(0.3 * noise) if percent else truth[..., None] + 0.6 * noise
+    first = side * readings[:, 0, 0]
+    readings[first < np.quantile(first, 0.7), :, 1] = np.nan
+    coef = (1.0, 0.5, -2.0 if percent else -8.0)
+    return Study(ulr.Replicates(readings), labels(rng, truth, coef), truth, coef)
+
+
+def second_visit(rng, rows, shift=0.8, how="random", share=1.0, skewed=False, sd=0.5):
     truth = pair(rng, rows, skewed)
     y = labels(rng, truth)
-    readings = truth[:, :1] + [0, shift] + 0.5 * rng.normal(size=(rows, 2))
-    readings[~chosen(rng, how, share, readings[:, 0], y, truth[:, 1]), 1] = np.nan
+    readings = truth[:, :1] + [0, shift] + sd * rng.normal(size=(rows, 2))
+    by = truth[:, 0] if how == "truth" else readings[:, 0]
+    readings[~chosen(rng, how, share, by, y, truth[:, 1]), 1] = np.nan
     return Study(ulr.join(ulr.Replicates(readings[:, None]), truth[:, 1:]), y, truth)
 
 
@@ -195,7 +248,15 @@ FURTHER = {
     "questionnaire, skewed, by label": partial(questionnaire, skewed=True, how="label"),
     "questionnaire, skewed, by reading": partial(questionnaire, skewed=True, how="reading"),
     "questionnaire, skewed, top readings": partial(questionnaire, skewed=True, how="top"),
-    "questionnaire, noise grows with x": partial(questionnaire, growth=0.5),
+    **{
+        f"odd instrument, {name}{suffix}": partial(odd_instrument, read=read, **options)
+        for suffix, options in {
+            "": {},
+            "; skewed, by label": {"skewed": True, "how": "label"},
+            "; z noisy, by reading": {"noisy": True, "how": "reading"},
+        }.items()
+        for name, read in INSTRUMENTS.items()
+    },
     "assay, errors of 40%": assay,
     "assay, additive errors": partial(assay, additive=True),
     "two questionnaires": two_questionnaires,
@@ -216,6 +277,17 @@ FURTHER = {
     "high readings repeated, no shift": partial(second_visit, shift=0, how="top", share=0.3),
     "the same, skewed": partial(second_visit, shift=0, how="top", share=0.3, skewed=True),
     "high readings repeated, shift": partial(second_visit, how="top", share=0.3),
+    **{
+        f"repeats chosen by {how}, shift {shift}{', skewed' * skewed}": partial(
+            second_visit, how=how, shift=shift, skewed=skewed, share=0.15, sd=0.7
+        )
+        for how in ("top", "ends", "reading", "label", "truth")
+        for shift, skewed in ((0, False), (0.8, False), (-0.5, True))
+    },
+    "a pair, repeated if high": rechecked,
+    "a pair, repeated if low": partial(rechecked, side=-1),
+    "a pair with errors of 30%, repeated if high": partial(rechecked, percent=True),
+    "a pair with errors of 30%, repeated if low": partial(rechecked, side=-1, percent=True),
     "reliability": stated,
     "reliability, skewed": partial(stated, skewed=True),
 }

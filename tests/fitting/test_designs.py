@@ -44,6 +44,12 @@ QUICK = [
     "errors of 30%, shift of 20%",
     "second visit higher",
     "reliability",
+    "odd instrument, a tenth are wild",
+    "odd instrument, it has a floor",
+    "odd instrument, noise grows with the size of x; skewed, by label",
+    "odd instrument, it is convex; z noisy, by reading",
+    "repeats chosen by top, shift 0.8",
+    "repeats chosen by ends, shift 0",
 ]
 
 
@@ -211,6 +217,44 @@ def test_repeats_that_a_reading_prompted_are_recognised(name, expected):
     readings = prepare(X, y).task.features
     visits, counts = find(Visits, readings.substudies), np.ones(len(y), np.float32)
     assert repeated_by_reading(visits, readings, counts)[0] == expected
+
+
+def test_a_sound_instrument_keeps_its_line(one_normal):
+    used = [
+        ulr.fit(*study("questionnaire", seed=seed)[:2]).population.instruments[0].regression.used
+        for seed in range(40)
+    ]
+    assert sum(used) <= 2
+
+
+def test_an_odd_instrument_is_saved_traced_and_resampled(one_normal, tmp_path):
+    X, y, *_ = study("odd instrument, it has a floor; z noisy, by reading", rows=3000)
+    model = ulr.fit(X, y)
+    table = ulr.summary(model, X, y, plain=False)
+    assert table.measurement.regressed.tolist() == [True, False]
+    assert_allclose(table.se, ulr.bootstrap(KEY, X, y, draws=150).se, rtol=0.25)
+    assert_allclose(jax.jit(ulr.fit)(X, y).coef, model.coef, atol=2e-3)
+    ulr.save(tmp_path / "model.ulr", model)
+    loaded = ulr.load(tmp_path / "model.ulr")
+    assert_allclose(ulr.predict_proba(loaded, X), ulr.predict_proba(model, X), atol=1e-6)
+
+
+def test_a_square_of_what_an_odd_instrument_reads():
+    rng, terms, gaps = np.random.default_rng(0), "x0 + I(x0**2)", []
+    for _ in range(8):
+        x = rng.normal(size=(8000, 1))
+        y = rng.logistic(size=8000) < (x + 0.3 * x * x)[:, 0]
+        reading = worlds.INSTRUMENTS["a tenth are wild"](x[:, 0], rng)[:, None]
+        X = ulr.Validated(reading, np.where(rng.random(x.shape) < 0.2, x, np.nan))
+        gaps.append(ulr.fit(X, y, terms=terms).coef - ulr.fit(x, y, terms=terms).coef)
+    assert (abs(np.mean(gaps, axis=0)) < 0.05).all()
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_recall_bias_is_not_taken_for_an_effect(binary):
+    X, y, *_ = worlds.recalled(np.random.default_rng(0), 4000, binary)
+    with pytest.warns(ulr.ConvergenceWarning, match="misreport differently"):
+        assert ulr.fit(X, y).status == ulr.Status.NOT_IDENTIFIED
 
 
 def test_an_outside_study_needs_no_other_column():

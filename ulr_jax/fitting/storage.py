@@ -45,6 +45,7 @@ _CLASSES = {
     "BarEstimate": "ulr_jax.population.instruments.stated_bars",
     "Axes": "ulr_jax.population.instruments.axes",
     "Calibration": "ulr_jax.population.instruments.validation",
+    "Regression": "ulr_jax.population.instruments.regression",
     "Prevalence": "ulr_jax.population.instruments.prevalence",
     "ShiftedLognormal": "ulr_jax.population.shifted_lognormal",
 }

@@ -37,9 +37,11 @@ def substudy_failures(
             " sensitivity. Check those."
         ),
         Validation: (
-            "its validation rows do not show how it is read in the others, as when only high"
-            " readings were validated. Validate rows across the range of readings, or state the"
-            " errors with Gaussian or Misclassified."
+            "its validation rows do not show how it is read in the others. If only high readings"
+            " were validated, validate rows across the range of readings, or state the errors with"
+            " Gaussian or Misclassified. If cases and controls misreport differently, impute the"
+            " truth from the reading, the label and the other columns, and pass Draws(used_label="
+            "True). If the terms take its logarithm, give Validated the logarithms instead."
         ),
     }
     for own in readings.substudies:

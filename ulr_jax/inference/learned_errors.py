@@ -40,6 +40,7 @@ class LearnedErrors:
     validated: np.ndarray
     df: np.ndarray
     logarithmic: np.ndarray
+    regressed: np.ndarray
     bias: np.ndarray
     shift: np.ndarray
     error_correlation: np.ndarray
@@ -52,6 +53,7 @@ def learned_errors(model: Model, X: Uncertain, weights: np.ndarray) -> LearnedEr
         np.full(X.shape, np.nan),
         **{name: np.full(count, np.nan) for name in ("single", *OF_SOME_KINDS)},
         logarithmic=np.zeros(count, bool),
+        regressed=np.zeros(count, bool),
         bias=np.zeros((count, count)),
         shift=np.zeros((count, 1)),
         error_correlation=np.eye(count),
@@ -122,6 +124,7 @@ def _add_calibration(
     level += np.where(logged, np.log(np.where(logged, axes.centre, 1)), axes.centre)
     found.offset[at] = level - slope * np.where(logged, -np.log(scale[at]), (centre + low)[at])
     found.slope[at], found.logarithmic[at] = slope, logged
+    found.regressed[at] = instrument.regression is not None and instrument.regression.used > 0
     found.bias[at] = unit[:, None] * instrument.bias[own] * scale
     found.single[at] = (unit * instrument.sd[own]) ** 2
     # In every row, the error that its reading would have alone.

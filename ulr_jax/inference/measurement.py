@@ -50,6 +50,8 @@ class Measurement(Tabular):
         df: The stated degrees of freedom of an sd. These six are NaN for other columns.
         logarithmic: Whether a `Validated` reading's `offset`, `slope`, `bias` and `reading_sd` are
             of the logarithms of the reading and the truth.
+        regressed: Whether the validation rows rejected that line, so that the fit used their
+            regression of the truth on the reading instead.
         bias: (d, d): row j has the slopes of a `Validated` reading j on the exact columns.
         shift: (d, visits): how much higher than the first each visit of replicates reads.
         error_correlation: (d, d), where it was learned; otherwise as in the identity.
@@ -73,6 +75,7 @@ class Measurement(Tabular):
     validated: AnyArray
     df: AnyArray
     logarithmic: AnyArray
+    regressed: AnyArray
     bias: AnyArray
     shift: AnyArray
     error_correlation: AnyArray
@@ -88,7 +91,8 @@ class Measurement(Tabular):
         columns = {name: getattr(self, name) for name in (*shown, "informative")}
         learned = {name: getattr(self, name) for name in OF_SOME_KINDS}
         columns |= {name: part for name, part in learned.items() if not np.isnan(part).all()}
-        columns |= {"logarithmic": self.logarithmic} if np.any(self.logarithmic) else {}
+        flags = {"logarithmic": self.logarithmic, "regressed": self.regressed}
+        columns |= {name: flag for name, flag in flags.items() if np.any(flag)}
         return labelled("feature", self.names, columns)
 
     def _shown(self) -> Columns:

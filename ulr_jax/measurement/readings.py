@@ -44,6 +44,8 @@ class Readings:
         imputations: How many draws the `deviations` hold, if they used the label; otherwise 0.
         substudies: What the errors are learned from. Until `calibrated` has applied what was
             learned, their columns' values and sds are placeholders.
+        shifts: Added to the posterior means. They are made of other columns' errors, so the
+            population must not see them.
     """
 
     values: AnyArray
@@ -61,6 +63,7 @@ class Readings:
     logged: tuple[int, ...] = static(())
     curved: tuple[int, ...] = static(())
     substudies: tuple[Substudy, ...] = ()
+    shifts: Columns | None = None
 
     @classmethod
     def with_error_bars(cls, values: AnyArray, sd: AnyArray) -> "Readings":

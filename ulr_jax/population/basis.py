@@ -166,7 +166,19 @@ class Learned(NamedTuple):
     computed: AnyArray
 
 
-def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned:
+class Settled(NamedTuple):
+    """For the noisy columns: those that were read again because of their first readings.
+
+    Their scatter would mislead about their even `scale`, which their visits have shown.
+    """
+
+    selected: AnyArray
+    scale: Scale
+
+
+def fit_basis(
+    readings: Readings, weights: Weights, origin: AnyArray, settled: Settled | None = None
+) -> Learned:
     """`origin` is (d,): where the caller's zero lies, as in `Scale`."""
     xp, shares, noisy = namespace(readings, weights, origin), weights.shares, readings.noisy
     place, counted = placement(noisy, readings.shape[1], shares.dtype), shares > 0
@@ -181,9 +193,22 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
             bars = xp.where(pooled[:, None], scatter_as_sd(readings.scatter), bars)
         sizes = shares * weights.independent
         scale, computed = fit_scale(evidence.values, bars, sizes, dot(place, origin), pooled)
+    computed = computed & ~pooled
+    if settled is not None:
+        scale = Scale(
+            *(xp.where(settled.selected, *x) for x in zip(settled.scale, scale, strict=True))
+        )
+        computed = computed | settled.selected
     if readings.logged or readings.curved:
         kinds = (np.isin(noisy, columns) for columns in (readings.logged, readings.curved))
-        scale = with_logarithms(scale, dot(place, origin), evidence, shares, *kinds)
+        logged = with_logarithms(scale, dot(place, origin), evidence, shares, *kinds)
+        # A truth's scatter around its value is in the feature's own units.
+        kept = np.zeros(len(noisy), bool)
+        for part in readings.spreads:
+            scatters = (part.array != 0).reshape(len(part.index), -1).any(axis=1)
+            own_columns = np.array(noisy, np.int32)[:, None] == part.index[None]
+            kept = (own_columns & scatters[None]).any(axis=1) | kept
+        scale = Scale(*(xp.where(kept, *pair) for pair in zip(scale, logged, strict=True)))
     scale = with_piles(scale, evidence, shares)
     own = of_columns(scale, tuple(range(len(noisy))))
     error_variance = pooled_variance(readings, evidence.values, own, shares)
@@ -202,7 +227,7 @@ def fit_basis(readings: Readings, weights: Weights, origin: AnyArray) -> Learned
         xp.where(modelled, dot(bar_unit, place), 1),
         *_exact_moments(readings.values, modelled, weights),
     )
-    return Learned(basis, has_signal | ~live, computed & ~pooled)
+    return Learned(basis, has_signal | ~live, computed)
 
 
 def _exact_moments(

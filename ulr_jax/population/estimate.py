@@ -2,14 +2,16 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 
 from ulr_jax.measurement.description import FAR, surely_none
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.measurement.substudies import Misclassification, Visits, find
-from ulr_jax.population.basis import Weights, fit_basis, gather
+from ulr_jax.population.basis import Settled, Weights, fit_basis, gather
 from ulr_jax.population.copies import distinct_rows
 from ulr_jax.population.flexible import LEAST_MIXED_ROWS, Fitted, Sample, extend
+from ulr_jax.population.instruments.instrument import Instrument, rearranged
 from ulr_jax.population.instruments.learning import (
     calibrated,
     cohort_of,
@@ -17,7 +19,7 @@ from ulr_jax.population.instruments.learning import (
     learn_instruments,
 )
 from ulr_jax.population.instruments.prevalence import learn_prevalence
-from ulr_jax.population.instruments.visits import repeated_by_reading
+from ulr_jax.population.instruments.visits import VisitEffects, repeated_by_reading
 from ulr_jax.population.normal import fit_normal
 from ulr_jax.population.population import Form, Mixture, Population
 from ulr_jax.population.posterior import continuous_features
@@ -80,12 +82,10 @@ def _fit(
         return _fit_calibrated(readings, *options)
     cohort = cohort_of(readings, Weights.of(counts), labels, origin)
     instruments, identified, emphasis, extrapolated = learn_instruments(cohort)
-    selected = np.zeros(readings.shape[1], bool)
-    if (visits := find(Visits, readings.substudies)) is not None:
-        chosen = repeated_by_reading(visits, readings, counts)
-        selected = ~in_all_columns(~chosen, visits.columns, readings.shape[1])
-    readings = calibrated(readings, instruments)
-    population = _fit_calibrated(readings, *options, selected)
+    raw, readings = readings, calibrated(readings, instruments)
+    population = _fit_calibrated(
+        readings, *options, _settled(raw, readings.noisy, instruments, counts)
+    )
     converged = population.converged
     identified = ~((population.form.components > 1) & extrapolated) & identified
     if (binary := find(Misclassification, readings.substudies)) is not None:
@@ -102,6 +102,20 @@ def _fit(
     )
 
 
+def _settled(
+    raw: Readings, noisy: tuple[int, ...], instruments: tuple[Instrument, ...], counts: AnyArray
+) -> Settled | None:
+    visits, effects = find(Visits, raw.substudies), find(VisitEffects, instruments)
+    if visits is None or effects is None:
+        return None
+
+    def among_noisy(array: AnyArray) -> AnyArray:
+        return rearranged(array[:, None], visits.columns, noisy, np.zeros((), array.dtype))[:, 0]
+
+    selected = repeated_by_reading(visits, raw, counts)
+    return jax.tree.map(among_noisy, Settled(selected, effects.scale))
+
+
 def _fit_calibrated(
     readings: Readings,
     counts: AnyArray,
@@ -111,19 +125,17 @@ def _fit_calibrated(
     exclusive: bool,
     resampled: bool,
     few: bool,
-    selected: AnyArray | None = None,
+    settled: Settled | None = None,
 ) -> Population:
-    """`selected` marks the columns whose numbers of repeats follow their first readings."""
     xp, columns, dtype = namespace(counts), readings.shape[1], counts.dtype
     distinct = distinct_rows(readings.values, labels[:MAX_LABELS], counts, readings.sharded)
     # A bootstrap draw's repeats are no new evidence, even where rows also tie by chance.
     weights = Weights.of(counts, xp.minimum(distinct, counts.sum() / (2 if resampled else 1)))
     labels, tol = labels[: len(labels) * (len(labels) <= MAX_LABELS)], xp.asarray(tol, dtype)
-    basis, has_signal, computed = fit_basis(readings, weights, origin)
+    basis, has_signal, computed = fit_basis(readings, weights, origin, settled)
     layout = Layout.of(readings, basis.modelled)
     at, one = np.array(layout.noisy, int), xp.ones((), np.int32)
     live = basis.modelled[at]
-    computed = computed if selected is None else computed | selected[at]
     form, room = Form(one, xp.zeros((), bool), xp.zeros_like(live)), MAX_COMPONENTS
     room = room if layout.noisy and columns <= MAX_COLUMNS else 1
     sample = Sample.of(readings, basis, layout, labels, weights, form.informative)

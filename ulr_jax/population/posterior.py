@@ -135,8 +135,18 @@ def _exact(readings: Readings) -> Posterior:
     dtype, columns = readings.values.dtype, readings.shape[1]
     nothing = np.zeros((0, columns), dtype), np.zeros((1, 0, 1), dtype)
     return Posterior(
-        readings.values, *nothing, spreads=readings.spreads, deviations=readings.deviations
+        _shifted(readings.values, readings),
+        *nothing,
+        spreads=readings.spreads,
+        deviations=readings.deviations,
     )
+
+
+def _shifted(mean: AnyArray, readings: Readings) -> AnyArray:
+    if (shifts := readings.shifts) is None:
+        return mean
+    columns = np.arange(mean.shape[1], dtype=shifts.index.dtype)
+    return mean + dot(shifts.array.T, (shifts.index[:, None] == columns[None]).astype(mean.dtype))
 
 
 def _posterior(
@@ -173,7 +183,13 @@ def _posterior(
     place = xp.where(local.live[:, None], placement(at, readings.shape[1], dtype), 0)
     covariance, log_shares, offsets = rest
     return Posterior(
-        whole, place, covariance, log_shares, offsets, readings.spreads, readings.deviations
+        _shifted(whole, readings),
+        place,
+        covariance,
+        log_shares,
+        offsets,
+        readings.spreads,
+        readings.deviations,
     )
 
 

@@ -10,6 +10,8 @@ instrument comes from the moments of the cohort, weighted to have the validation
 The first regression weighs each row by the inverse of its chance of validation, so it is enough
 that either of those two models is right. Rows without a label add their own moments: they share
 the instrument, and need not share the population.
+
+If the validation rows reject that model, a `Regression` of the truth takes its place.
 """
 
 import dataclasses
@@ -19,18 +21,22 @@ import numpy as np
 
 from ulr_jax import linalg
 from ulr_jax.measurement.description import FAR, safe_sqrt, surely_none
-from ulr_jax.measurement.readings import Readings
-from ulr_jax.measurement.substudies import CERTAIN, Misclassification, Validation, find, merged
+from ulr_jax.measurement.readings import Columns, Readings
+from ulr_jax.measurement.substudies import CERTAIN, Misclassification, Validation, merged
 from ulr_jax.population.instruments.axes import Axes
+from ulr_jax.population.instruments.covariates import exact_columns, other_columns
 from ulr_jax.population.instruments.instrument import (
     Cohort,
     Instrument,
     Learned,
     among_noisy,
     ratio,
+    rearranged,
     rewritten,
     shrunken_correlation,
 )
+from ulr_jax.population.instruments.misfit import is_differential, is_odd
+from ulr_jax.population.instruments.regression import LEAST_REGRESSED, Predictors, Regression
 from ulr_jax.population.instruments.selection import chances, gram, reweighted, standardised
 from ulr_jax.population.row_algebra import dot, stretch
 from ulr_jax.population.rows import constant, map_leading
@@ -54,6 +60,7 @@ class Calibration(Instrument):
     Attributes:
         bias: (k, d): the slopes on the exact columns.
         sd, correlation: Of the noise.
+        regression: For the columns that are not binary, if there are any.
     """
 
     axes: Axes
@@ -63,6 +70,7 @@ class Calibration(Instrument):
     sd: AnyArray
     correlation: AnyArray
     binary: tuple[int, ...] = static()
+    regression: Regression | None = None
 
     source = Validation
     needed = "as Validated, so it does not know that instrument: pass Gaussian(X, sd)"
@@ -76,11 +84,26 @@ class Calibration(Instrument):
         truth = _truth(own, cohort.readings, binary)
         axes = around.axes if around else Axes.of(*constant((own, truth, weights)), binary)
         w, x = xp.where(read, axes.reading(own), 0), xp.where(known, axes.truth(own, truth), 0)
-        z, z_mean, z_scale = standardised(_exact_columns(own, cohort.readings, weights), counts)
+        z, z_mean, z_scale = standardised(
+            exact_columns(own.width, cohort.readings, weights), counts
+        )
         y = standardised(cohort.labels, counts)[0]
         rows = _Rows(z, (z_scale > 0).sum().astype(counts.dtype), y, counts, outside)
         columns = (w, x, read, known, binary)
         fit = map_leading(lambda column: _fit_column(rows, *column), columns, len(w), xp)
+
+        regression, unmet = None, fit.odd
+        if not binary.all() and (around is None or around.regression is not None):
+            at = np.flatnonzero(~binary)
+            # A normal scatter around the regression would reach below zero, where no logarithm is.
+            able = ~fit.one_sided[at].any() & ~np.isin(own.columns, cohort.readings.logged).any()
+            able &= fit.emphasis[at].sum(axis=1).min() > LEAST_REGRESSED
+            used, unmet = able & fit.odd.any(), fit.odd & ~able
+            given = Predictors(w[at], read[at], other_columns(own.width, cohort.readings))
+            exact = (exact_columns(own.width, cohort.readings, counts) != 0).any(axis=1)
+            regression = Regression.learn(
+                given, exact, xp.where(known, truth, 0)[at], counts, fit.emphasis[at], used
+            )
 
         fitted = fit.offset[:, None] + fit.slope[:, None] * x + dot(fit.bias, z)
         paired = (known & ~binary[:, None]).astype(counts.dtype)
@@ -95,13 +118,17 @@ class Calibration(Instrument):
             factor = number / xp.maximum(number - 3 - 2 * len(y) - rows.varying, number / 2 + 0.5)
             offset, slope, sd = (factor * field for field in (offset, slope, sd))
             bias = factor[:, None] * bias
-        instrument = cls(own.columns, axes, offset, slope, bias, sd, correlation, own.binary)
-        return Learned(instrument, fit.identified, fit.emphasis, fit.extrapolated)
+        line = (offset, slope, bias, sd, correlation)
+        instrument = cls(own.columns, axes, *line, own.binary, regression)
+        return Learned(instrument, fit.identified, fit.emphasis, fit.extrapolated | unmet)
 
     def apply(self, own: Any, readings: Readings) -> Readings:
         binary = np.isin(own.columns, self.binary)
         if not binary.all():
-            readings = self._as_error_bars(own.take(np.flatnonzero(~binary)), readings)
+            continuous = own.take(np.flatnonzero(~binary))
+            readings = self._regressed(
+                continuous, readings, self._as_error_bars(continuous, readings)
+            )
         if binary.any():
             found = self._as_misclassified(own.take(np.flatnonzero(binary)), readings)
             substudies = merged((*readings.substudies, found))
@@ -131,6 +158,37 @@ class Calibration(Instrument):
             readings, own.columns, values=values, sd=xp.minimum(sd, FAR), correlation=correlation
         )
 
+    def _regressed(self, own: Validation, raw: Readings, readings: Readings) -> Readings:
+        """With the regression's values and scatter in place of the error bars, if it is used."""
+        if self.regression is None or surely_none(used := self.regression.used > 0):
+            return readings
+        xp, columns = namespace(self, own, readings), own.columns
+        every = tuple(column for column in self.columns if column not in self.binary)
+        w = xp.where(own.read, self.axes.take(self.places(own)).reading(own), 0)
+        w, read = (rearranged(array, columns, every, 0) for array in (w, own.read.astype(w.dtype)))
+        given = Predictors(w, read > 0, other_columns(own.width, raw))
+        mean, shift, variance = (
+            rearranged(x, every, columns, 0) for x in self.regression.predict(given)
+        )
+        unknown, at = used & ~own.known, np.array(columns, np.int32)
+        guessed, correlation = unknown & own.read, readings.correlation
+        if correlation is not None:
+            rows = rearranged(correlation, readings.noisy, columns, 0).swapaxes(0, 1)
+            eye = np.eye(len(at), dtype=rows.dtype)[..., None]
+            correlation = xp.where(used, eye, rearranged(rows, readings.noisy, columns, 0))
+        scatter = Columns(xp.where(unknown, variance * own.inflation**2, 0), at)
+        return rewritten(
+            dataclasses.replace(
+                readings,
+                spreads=(*readings.spreads, scatter),
+                shifts=Columns(xp.where(guessed, shift, 0), at),
+            ),
+            columns,
+            values=xp.where(guessed, mean, readings.values.T[at]),
+            sd=xp.where(guessed, 0, among_noisy(readings, columns, readings.sd)),
+            correlation=correlation,
+        )
+
     def _as_misclassified(self, own: Validation, readings: Readings) -> Misclassification:
         xp, at = namespace(self, own, readings), self.places(own)
         false, missed = self.offset[at][:, None], (1 - self.offset - self.slope)[at][:, None]
@@ -154,19 +212,6 @@ def _truth(own: Validation, readings: Readings, binary: np.ndarray) -> AnyArray:
     return namespace(ones).where(binary[:, None], ones, values)
 
 
-def _exact_columns(own: Validation, readings: Readings, weights: AnyArray) -> AnyArray:
-    """(d, m), with zeros for a column that has an error or a gap in any row with weight."""
-    xp, every, counted = namespace(readings, weights), tuple(range(own.width)), (weights > 0)[None]
-    unsure = among_noisy(readings, every, readings.sd) > 0
-    if readings.ends is not None:
-        bounded = (abs(readings.ends) < FAR).any(axis=0).astype(weights.dtype)
-        unsure |= among_noisy(readings, every, bounded) > 0
-    misread = find(Misclassification, readings.substudies)
-    others = np.isin(every, own.columns + (misread.columns if misread else ()))
-    exact = ~((unsure & counted).any(axis=1) | others)
-    return xp.where(exact[:, None] & counted, readings.values.T[: own.width], 0)
-
-
 class _Rows(NamedTuple):
     """Standardised exact columns, how many of them vary, standardised labels, and the weights."""
 
@@ -185,6 +230,8 @@ class _Fit(NamedTuple):
     identified: AnyArray
     emphasis: AnyArray
     extrapolated: AnyArray
+    one_sided: AnyArray
+    odd: AnyArray
 
 
 def _cohort_moments(
@@ -245,12 +292,20 @@ def _fit_column(
     found = ratio(sums[1, 2] + 0.5, sums[0, 1] + 1)
     false = ratio(sums[0, 2] - sums[1, 2] + 0.5, number - sums[0, 1] + 1)
     found, false = (xp.clip(rate, least, 1 - least) for rate in (found, false))
+    # Rows that were chosen for a range of readings have lopsided residuals under any instrument.
+    noise = w - dot(coef, observed[at])
+    tested = constant(
+        (noise, x, rows.z, rows.counts + outside, xp.where(one_sided, 0, emphasis) + outside)
+    )
+    differential = is_differential(*constant((w, x, rows.z, rows.y, rows.counts, emphasis)))
     return _Fit(
         offset=xp.where(binary, false, coef[0]),
         slope=xp.where(binary, found - false, xp.where(identified, coef[1], 1)),
         bias=xp.where(binary, 0, coef[2:]),
         sd=xp.where(identified, xp.maximum(sd, 1e-4), 1),
-        identified=identified,
+        identified=identified & ~differential,
         emphasis=emphasis,
         extrapolated=one_sided & ~ignored,
+        one_sided=one_sided,
+        odd=is_odd(*tested) & ~binary,
     )
