@@ -160,6 +160,7 @@ def test_what_was_learned_is_reported_in_the_callers_units(mixed):
     assert_allclose(report.reading_sd[2:4], 0.5**0.5, rtol=0.05)
     assert_allclose([report.error_correlation[2, 3], report.reliability[5]], [0.5, 0.82], atol=0.04)
     assert "Errors correlate: sbp with dbp" in str(report) and report.df[4] == 200
+    assert not report.regressed.any()
 
 
 def test_standard_errors_agree_with_the_bootstrap(mixed, one_normal):

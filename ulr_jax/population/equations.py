@@ -63,7 +63,7 @@ class Change:
             population,
             basis=basis._replace(error_variance=variance),
             mixture=mixture.with_components(sums),
-            instruments=jax.tree.map(jnp.add, population.instruments, self.instruments),
+            instruments=tuple(map(Instrument.changed, population.instruments, self.instruments)),
         )
 
 

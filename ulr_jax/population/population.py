@@ -160,8 +160,9 @@ class Population:
 
         For many `rows` it has none in any case: they would cost more than another compilation.
         """
-        used = int(self.form.components)
-        return self.with_room(used) if used == 1 or rows >= _MANY_ROWS else self
+        used, instruments = int(self.form.components), [each.trimmed() for each in self.instruments]
+        whole = dataclasses.replace(self, instruments=tuple(instruments))
+        return whole.with_room(used) if used == 1 or rows >= _MANY_ROWS else whole
 
     def resized(self, columns: int) -> "Population":
         """One population or a batch, with columns of exact zeros added at the end, or cut off."""

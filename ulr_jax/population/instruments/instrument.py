@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from ulr_jax import linalg
@@ -67,6 +68,19 @@ class Instrument:
     def apply(self, own: Substudy, readings: Readings) -> Readings:
         """The readings with these errors, for a substudy whose columns are among `columns`."""
         raise NotImplementedError
+
+    def trimmed(self) -> Self:
+        """A concrete instrument without its unused parts, which would only take time to compile."""
+        return self
+
+    def changed(self, change: Self) -> Self:
+        """Plus a change, which may have been `trimmed`."""
+        return jax.tree.map(
+            lambda step, own: own if step is None else own + step,
+            change,
+            self,
+            is_leaf=lambda step: step is None,
+        )
 
     def places(self, own: Substudy) -> np.ndarray:
         return np.array([self.columns.index(column) for column in own.columns], int)

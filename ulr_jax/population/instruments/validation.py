@@ -122,6 +122,10 @@ class Calibration(Instrument):
         instrument = cls(own.columns, axes, *line, own.binary, regression)
         return Learned(instrument, fit.identified, fit.emphasis, fit.extrapolated | unmet)
 
+    def trimmed(self) -> Self:
+        used = self.regression is not None and self.regression.used > 0
+        return self if used else dataclasses.replace(self, regression=None)
+
     def apply(self, own: Any, readings: Readings) -> Readings:
         binary = np.isin(own.columns, self.binary)
         if not binary.all():

@@ -5,6 +5,7 @@ has no shift. All this holds on the scale on which the errors are even, so for e
 to the reading, a shift is a percentage.
 """
 
+import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -72,7 +73,8 @@ class VisitEffects(Instrument):
             return dot(weighted, errors.reshape(count, -1).T)
 
         luck, variance, sharp = xp.zeros_like(pairs.gap), None, np.zeros(count, bool)
-        if present.shape[-1] > 1:
+        trimmed = around is not None and around.factor is None
+        if present.shape[-1] > 1 and not trimmed:
             spent = (pairs.number > 0).sum(axis=0).astype(counts.dtype)
             centred = ratio(products(pairs.gap), freedom - xp.minimum(spent[:, None], spent[None]))
             held = exact_columns(own.width, cohort.readings, counts)
@@ -86,8 +88,11 @@ class VisitEffects(Instrument):
         if variance is not None:
             pooled = xp.diagonal(ratio(found, freedom))
             factor = xp.where((variance > 0) & (pooled > 0), ratio(variance, pooled), 1)
-        factor = None if around and around.factor is None else factor
+        factor = None if trimmed else factor
         return Learned(cls(own.columns, scale, shift, correlation, factor), np.ones(count, bool))
+
+    def trimmed(self) -> Self:
+        return dataclasses.replace(self, factor=None) if np.all(self.factor == 1) else self
 
     def apply(self, own: Any, readings: Readings) -> Readings:
         xp, at, columns = namespace(self, own, readings), self.places(own), own.columns
