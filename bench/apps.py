@@ -22,7 +22,7 @@ def _sklearn_loop(X, C):
     for target in range(X.shape[1]):
         others = np.arange(X.shape[1]) != target
         y = columns[:, [target]].toarray()[:, 0]
-        model = LogisticRegression(C=C, solver="liblinear").fit(X[:, others], y)
+        model = LogisticRegression(alpha=1 / C, solver="liblinear").fit(X[:, others], y)
         fits.append((np.insert(model.coef_[0], target, 0), model.intercept_[0]))
     return fits
 

@@ -15,7 +15,7 @@ _PEER = """
 import sys, numpy as np, pandas as pd
 from sklearn.linear_model import LogisticRegression
 table = pd.read_csv(sys.argv[1])
-model = LogisticRegression(C=np.inf, solver="newton-cholesky").fit(table.drop(columns="y"), table.y)
+model = LogisticRegression(alpha=0, solver="newton-cholesky").fit(table.drop(columns="y"), table.y)
 np.savetxt(sys.argv[2], model.coef_[0])
 """
 

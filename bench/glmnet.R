@@ -12,7 +12,7 @@ close(input)
 
 fit_folds <- function() lapply(0:max(ids), function(fold) {
   fit <- glmnet(X[ids != fold, ], y[ids != fold], "binomial", lambda = grid,
-                thresh = as.numeric(arguments[2]), maxit = 1e7)
+                control = list(thresh = as.numeric(arguments[2]), maxit = 1e7))
   predict(fit, X[ids == fold, ])
   fit
 })

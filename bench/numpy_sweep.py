@@ -53,3 +53,7 @@ def data_sets(rng, X):
 
 def liblinear_folds(X, y, ids, tol):
     return peers.fold_loop(lambda *fold: [peers.liblinear_lasso(*fold, L1, tol)], X, y, ids)
+
+
+def sklearn_folds(X, y, ids, tol):
+    return peers.fold_loop(lambda *fold: [peers.sklearn_lasso(*fold, L1, tol)], X, y, ids)

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ _BIAS = 100.0
 
 
 def sklearn_ridge(solver, X, y, l2, tol):
-    model = LogisticRegression(C=1 / (len(y) * l2), solver=solver, tol=tol, max_iter=5000)
+    model = LogisticRegression(alpha=len(y) * l2, solver=solver, tol=tol, max_iter=5000)
     model.fit(X, y)
     if len(model.coef_) == 1:
         return model.coef_[0], model.intercept_[0]
@@ -30,10 +31,18 @@ def glum_ridge(solver, X, y, l2, tol):
     return model.coef_, model.intercept_
 
 
+def sklearn_lasso(X, y, l1, tol):
+    solver = "newton-cd-gram" if X.shape[1] <= 1000 else "newton-cd"
+    model = LogisticRegression(alpha=len(y) * l1, l1_ratio=1, solver=solver, tol=tol).fit(X, y)
+    return model.coef_[0], model.intercept_[0]
+
+
 def liblinear_lasso(X, y, l1, tol):
-    model = LogisticRegression(
-        C=1 / (len(y) * l1), l1_ratio=1, solver="liblinear", tol=tol, intercept_scaling=_BIAS
-    ).fit(X, y)
+    """Through scikit-learn, which converts dense data faster than LIBLINEAR's own module."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        model = LogisticRegression(
+            alpha=len(y) * l1, l1_ratio=1, solver="liblinear", tol=tol, intercept_scaling=_BIAS
+        ).fit(X, y)
     return model.coef_[0], model.intercept_[0]
 
 

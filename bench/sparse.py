@@ -171,6 +171,7 @@ def lasso():
 
         rivals = {
             "LIBLINEAR -s 6": functools.partial(liblinear, 6, X, [y], [l1]),
+            "sklearn newton-cd": lambda tol, X=X, y=y, l1=l1: [peers.sklearn_lasso(X, y, l1, tol)],
             "skglm": lambda tol, X=X, y=y, l1=l1: peers.skglm_path(X.tocsc(), y, [l1], tol),
         }
         best = objectives(liblinear(6, X, [y], [l1], 1e-7))

@@ -55,7 +55,7 @@ def by_shape():
             both(call(ulr_jax.sklearn.LogisticRegression().fit, X, y)),
             peer_time(X, y, solver="newton-cholesky" if X.shape[1] < 1000 else wide, tol=1e-6),
             both(call(ulr.fit, X, y, l1=l1, standardize=True)),
-            peer_time(scaled, y, solver="liblinear", l1_ratio=1, C=l2 / l1, tol=1e-4),
+            peer_time(scaled, y, solver="liblinear", l1_ratio=1, alpha=l1 / l2, tol=1e-4),
             both(call(ulr.predict_proba, ulr.fit(X, y, l2=l2), X)),
             both(call(ulr.cross_validate, KEY, X, y, l2=l2, folds=5)),
         ]

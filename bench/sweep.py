@@ -24,7 +24,7 @@ def peer_sweep(name):
     """The peer's name, its seconds for one repeat, and its mean accuracy on that repeat's folds.
 
     Sampling is timed whole. Each of the 17 data sets is charged the time of ten folds by the
-    faster solver, at its loosest accurate tolerance, as measured on one noisy version.
+    fastest solver, at its loosest accurate tolerance, as measured on one noisy version.
     """
     X, y = dense.paper_arrays(name)
     rng = np.random.default_rng(0)
@@ -36,7 +36,9 @@ def peer_sweep(name):
         folds.append(ids[0])
         glmnet = {"glmnet": peers.Glmnet(Z, y, ids[0], [numpy_sweep.L1])}
         liblinear = functools.partial(numpy_sweep.liblinear_folds, Z, y, ids[0])
-        return (glmnet if peers.has_glmnet() else {}) | {"LIBLINEAR": liblinear}
+        sklearn = functools.partial(numpy_sweep.sklearn_folds, Z, y, ids[0])
+        others = {"LIBLINEAR": liblinear, "sklearn newton-cd-gram": sklearn}
+        return (glmnet if peers.has_glmnet() else {}) | others
 
     fits = dense.race_folds(name, Z, y, rivals, l1=numpy_sweep.L1)
     scores = [numpy_sweep.liblinear_folds(V, y, folds[0], 1e-3)[2] for V in versions[1:]]

@@ -43,8 +43,7 @@ class LogisticRegressionCV(Classifier):
         use_legacy_attributes: True gives the attributes their shapes of scikit-learn 1.9, and False
             those of 1.10.
 
-    Where those versions differ, `alphas` selects 1.10's defaults and `Cs` 1.9's. With neither, the
-    installed version does.
+    Where those versions differ, `Cs` selects 1.9's defaults.
 
     The other arguments and attributes are `LogisticRegression`'s.
 

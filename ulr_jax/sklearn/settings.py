@@ -4,13 +4,11 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn
 
 from ulr_jax.fitting import check_choice
 
 MAX_ITER = 300
 _RATIO_OF_PENALTY = {"l1": 1.0, "l2": 0.0}
-_INSTALLED = tuple(int(part) for part in sklearn.__version__.split(".")[:2] if part.isdigit())
 
 
 def given(value: Any) -> bool:
@@ -62,7 +60,7 @@ class Grid(NamedTuple):
 
 
 def read_grid(alphas: Any, Cs: Any, l1_ratios: Any, penalty: Any) -> Grid:
-    """`alphas` marks code for 1.10 and `Cs` code for 1.9; otherwise the installed one counts."""
+    """`Cs` without `alphas` marks code that was written for scikit-learn 1.9."""
     if given(Cs) and given(alphas) and not np.array_equal(alphas, 10):
         raise ValueError("set alphas or Cs, which are 1 / alphas, but not both")
     listed = _listed("l1_ratios", l1_ratios) if given(l1_ratios) else [None]
@@ -73,7 +71,7 @@ def read_grid(alphas: Any, Cs: Any, l1_ratios: Any, penalty: Any) -> Grid:
         return Grid(reciprocal(Cs), Cs, ratios, given(alphas))
     listed = _listed("alphas", _spread("alphas", alphas if given(alphas) else 10, 4, -4))
     values = np.array([_check_alpha("each of alphas", alpha) for alpha in listed])
-    return Grid(values, reciprocal(values), ratios, given(alphas) or _INSTALLED >= (1, 10))
+    return Grid(values, reciprocal(values), ratios, like_1_10=True)
 
 
 def _spread(name: str, values: Any, first: int, last: int) -> Any:
