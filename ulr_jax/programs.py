@@ -7,6 +7,7 @@ each program here belongs to a function of its own, which is dropped when it fal
 """
 
 import collections
+import concurrent.futures
 import contextlib
 import functools
 import inspect
@@ -111,6 +112,22 @@ def stage(function: Any = None, /, *, static: tuple[str, ...] = ()) -> Any:
         return program(*leaves)
 
     return call
+
+
+@contextlib.contextmanager
+def meanwhile[T](compute: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    """Starts `compute`, on concrete arrays, in another thread; gives what waits for its result.
+
+    Tracing and much of compiling use one core, so two first calls end sooner side by side.
+    """
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def run() -> T:
+        with jax.enable_x64(x64), jax.default_device(device):  # Each thread has its own.
+            return compute()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        yield pool.submit(run).result
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """`summary`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from ulr_jax.fitting import (
     check_count,
     check_predictable,
     fit_task,
+    imputations_of,
     match_columns,
     options_of,
     pad_task,
@@ -34,10 +36,12 @@ from ulr_jax.inference.table import Summary
 from ulr_jax.inference.tabulation import Request, tabulate
 from ulr_jax.inference.terms import check_level, groups_of, steps_for
 from ulr_jax.inference.units import Design, read_design
+from ulr_jax.programs import eager, meanwhile
 from ulr_jax.status import Status
 from ulr_jax.tracing import is_concrete
 
 MAX_PARAMETERS = 4_096
+_MOST_OVERLAPPED = 2**20  # Cells. With more, two fits at once would only add to the peak memory.
 
 
 @follows_its_data
@@ -123,20 +127,23 @@ def summary(
     cells = census(X, readings, observations)
     request = Request(design, robust, level, reference, intervals, steps[0], steps[1], terms, cells)
 
-    table, surface = tabulate(model, X, prepared, request)
-    if table.imputations:
-        return table
-    if is_concrete(table, prepared.arguments):
-        found = _influential(table, surface, readings, prepared, options, labels)
-        table = dataclasses.replace(table, influential=found)
-    if plain and model.method in CORRECTIONS:
-        X = plain_features(X)
-        prepared = prepare(X, y, **dict[str, Any](options, method=None))
-        naive = _fit(prepared._replace(feature_names=model.feature_names), coarse=True)
+    def plain_table() -> Summary | None:
+        exact = plain_features(X)
+        own = prepare(exact, y, **dict[str, Any](options, method=None))
+        naive = _fit(own._replace(feature_names=model.feature_names), coarse=True)
         # A reading can be negative where the terms take the logarithm of the truth.
-        if not (is_concrete(naive.status) and np.all(naive.status == Status.INVALID_INPUT)):
-            table = dataclasses.replace(table, plain=tabulate(naive, X, prepared, request)[0])
-    return table
+        if is_concrete(naive.status) and np.all(naive.status == Status.INVALID_INPUT):
+            return None
+        return tabulate(naive, exact, own, request)[0]
+
+    plain = plain and model.method in CORRECTIONS and not imputations_of(prepared.task)
+    overlap = plain and np.prod(X.shape) <= _MOST_OVERLAPPED and eager(model, prepared.arguments)
+    with (meanwhile if overlap else contextlib.nullcontext)(plain_table) as beside:
+        table, surface = tabulate(model, X, prepared, request)
+        if not table.imputations and is_concrete(table, prepared.arguments):
+            found = _influential(table, surface, readings, prepared, options, labels)
+            table = dataclasses.replace(table, influential=found)
+        return dataclasses.replace(table, plain=beside()) if plain else table
 
 
 def _fit(prepared: Prepared, coarse: bool = False) -> Model:
