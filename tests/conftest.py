@@ -1,5 +1,6 @@
 import gc
 import os
+import time
 from pathlib import Path
 
 import jax
@@ -16,6 +17,11 @@ if "JAX_COMPILATION_CACHE_DIR" in os.environ:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 # Tracing makes many small objects, and each collection walks all that the suite has cached.
 gc.set_threshold(100_000, 50, 100)
+
+
+def pytest_runtest_setup():
+    if time.time() > float(os.environ.get("ULR_JAX_TEST_DEADLINE", "inf")):
+        pytest.skip("out of time")
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ from bench import apps_quality
         ("video", [0.999, 0.9]),
     ],
 )
+@pytest.mark.slow
 def test_quality(data_folder, name, floors):
     if name == "aliases":
         pytest.importorskip("rapidfuzz")
@@ -28,6 +29,7 @@ def test_completion_is_level_with_ease(data_folder):
     assert protocol >= 0.185 and ours > ease - 0.001  # That is one paired standard error.
 
 
+@pytest.mark.slow
 def test_the_adaptive_quiz_beats_the_commonest_questions(data_folder):
     (_, adaptive), (_, fixed), *_ = apps_quality.quiz()
     assert adaptive < fixed

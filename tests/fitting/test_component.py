@@ -125,6 +125,7 @@ def test_fit_is_a_layer_with_the_right_gradient(x64, options):
     assert value_and_grad(params)[0] < before - 0.01
 
 
+@pytest.mark.slow
 def test_latent_fit_has_the_right_gradient_by_its_error_bars(x64, one_normal):
     @jax.jit
     @jax.value_and_grad

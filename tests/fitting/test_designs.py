@@ -62,6 +62,7 @@ def test_the_mean_fit_is_that_to_the_true_values(name):
     assert (abs(np.mean(gaps, axis=0)) < 0.06).all(), np.mean(gaps, axis=0)
 
 
+@pytest.mark.slow
 def test_intervals_allow_for_an_estimated_sd(one_normal):
     shares, failed = coverage(WORLDS["sd from 30 pairs"], rows=4000, studies=100)
     assert shares.min() >= 0.9 and failed <= 2
@@ -198,6 +199,7 @@ def test_errors_of_every_kind_can_be_varied(mixed, one_normal):
     ].sum()
 
 
+@pytest.mark.slow
 def test_a_traced_fit_is_the_concrete_one(mixed, one_normal):
     X, y, model, _ = mixed
     assert_allclose(jax.jit(ulr.fit)(X, y).coef, model.coef, atol=2e-3)
@@ -228,6 +230,7 @@ def test_a_sound_instrument_keeps_its_line(one_normal):
     assert sum(used) <= 2
 
 
+@pytest.mark.slow
 def test_an_odd_instrument_is_saved_traced_and_resampled(one_normal, tmp_path):
     X, y, *_ = study("odd instrument, it has a floor; z noisy, by reading", rows=3000)
     model = ulr.fit(X, y)

@@ -43,6 +43,7 @@ def test_no_errors_give_the_plain_fit_and_small_ones_approach_it(one_normal):
     assert gradients[2] == pytest.approx(2 * (float(slopes[2]) - 2 * LN3) / 0.02, rel=0.01)
 
 
+@pytest.mark.slow
 def test_narrow_intervals_approach_the_plain_fit(one_normal):
     X, y = table()
 
@@ -159,6 +160,7 @@ def test_folds_learn_from_their_training_rows_alone():
     np.testing.assert_allclose(spoiled.coef[1, 0, 0], cv.coef[1, 0, 0], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_derivatives_by_the_errors_and_weights_match_finite_differences(x64):
     rng = np.random.default_rng(3)
     skewed = np.exp(VALUES[:, 1:, None] / 2) + 0.3 * rng.normal(size=(400, 1, 2))
@@ -177,6 +179,7 @@ def test_derivatives_by_the_errors_and_weights_match_finite_differences(x64):
     np.testing.assert_allclose(gradient, -np.diff(ends)[:, 0] / 2e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_cross_validated_loss_shows_which_instrument_to_improve(one_normal):
     sd, truth = SD, np.random.default_rng(5).normal(size=SD.shape)
     y = np.random.default_rng(1).random(400) < expit(2 * truth[:, 0])

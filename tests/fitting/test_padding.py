@@ -69,6 +69,7 @@ def test_folds(features, options):
     ("features", "options"),
     [(X, {}), (X, {"weights": WEIGHTS}), (X, {"groups": GROUPS}), (NOISY, {})],
 )
+@pytest.mark.slow
 def test_draws(features, options):
     padded, exact = both(lambda: ulr.bootstrap(KEY, features, Y, draws=5, l2=0.01, **options))
     assert shapes(padded) == shapes(exact)

@@ -137,6 +137,7 @@ def test_no_fit_is_wrong_while_converged(solver, shape, sparse):
 @pytest.mark.parametrize(
     "options", [{"l2": 1e-4}, {"l1": np.geomspace(0.1, 1e-4, 6)}], ids=["ridge", "path"]
 )
+@pytest.mark.slow
 def test_no_fold_is_wrong_while_converged(options):
     faults = []
     for seed in range(SEEDS // 2):

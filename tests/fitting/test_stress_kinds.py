@@ -38,6 +38,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_converged_fits_agree_with_float64(kind):
     gaps, classes = {}, 3 if kind == "softmax" else None
     for seed in range(SEEDS):

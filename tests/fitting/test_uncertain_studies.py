@@ -15,6 +15,7 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize(("clusters", "bound"), [(False, 0.06), (True, 0.12)])
+@pytest.mark.slow
 def test_per_cell_errors_leave_little_coefficient_error(clusters, bound):
     studies = (simulate(seed, clusters=clusters) for seed in range(10))
     errors = [relative_error(ulr.fit(ulr.Gaussian(X, sd), y).coef, COEF) for X, sd, y in studies]
@@ -23,6 +24,7 @@ def test_per_cell_errors_leave_little_coefficient_error(clusters, bound):
 
 @pytest.mark.parametrize("hiding", ["lower limit", "rounded"])
 @pytest.mark.parametrize("name", ["normal", "gamma, shape 1", "lognormal, σ 1"])
+@pytest.mark.slow
 def test_limits_and_rounding_leave_little_bias(name, hiding):
     studies = (figures.hidden_column(seed, figures.POPULATIONS[name], hiding) for seed in range(3))
     bias = np.mean([ulr.fit(X, y).coef[0] / slope for X, y, slope in studies]) - 1
@@ -86,6 +88,7 @@ def test_softmax_recovers_its_coefficients_and_each_class_fits_against_the_rest(
     np.testing.assert_allclose(vote.coef[2], ulr.fit(X, y == 2).coef, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_sweep_shows_that_uneven_noise_pays(study, one_normal):
     truth, other, _, y = (array[:600] for array in study)
     X, noise = np.c_[truth, other], {"samples": 1, "uneven": 6.0}
@@ -105,6 +108,7 @@ def test_framingham(data_folder):
     assert ulr.fit(X, y).coef[0] == pytest.approx(1.95, abs=0.1)
 
 
+@pytest.mark.slow
 def test_quasars(data_folder):
     X, y, train, test = figures.quasars(data_folder / "uncertain")
     probabilities = ulr.predict_proba(ulr.fit(X[train], y[train]), X[test])

@@ -57,6 +57,7 @@ def test_a_label_is_named_once_and_a_model_must_have_the_columns_terms(table, tm
         frames.save(tmp_path / "m", ulr.fit(data.X, data.y), data.columns)
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_a_formula_or_a_definition(table, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     table.drop(columns=["lead", "body mass"]).to_csv("t.csv", index=False)

@@ -12,6 +12,7 @@ from tests.cases import table
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_intervals_cover_the_truth_in_a_thousand_studies(kind, one_normal):
     status, fits = run_studies(kind, plain=False)
     assert not np.any(status)
@@ -47,6 +48,7 @@ def study():
     return ulr.Replicates(readings), rng.random(3000) < expit(truth)
 
 
+@pytest.mark.slow
 def test_wald_intervals_agree_with_the_bootstrap(study, one_normal):
     X, y = study
     model = ulr.fit(X, y)
@@ -61,6 +63,7 @@ def test_wald_intervals_agree_with_the_bootstrap(study, one_normal):
         assert_allclose(wald, drawn, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_simex_errors_match_the_published_ones(data_folder, one_normal):
     data = np.genfromtxt(data_folder / "uncertain/framingham.csv", delimiter=",", names=True)
     pressure = np.log(np.mean([data[f"SBP{visit}"] for visit in (21, 22, 31, 32)], axis=0) - 50)

@@ -79,6 +79,7 @@ def test_every_format_gives_the_dense_fit():
         {"l2": 0.1, "standardize": True, "solver": "newton-cg"},
     ],
 )
+@pytest.mark.slow
 def test_cross_validation_matches_dense(options):
     def logits(x, **more):
         return ulr.cross_validate(jax.random.key(0), x, Y, folds=3, **(options | more)).logits
@@ -165,6 +166,7 @@ SOLVERS = {
 
 
 @pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.slow
 def test_all_solvers_reach_the_optimum(data_folder, name):
     x, y = load(data_folder, name)
     matrix, strength = ulr.SparseMatrix.from_scipy(x), 10 / len(y)
@@ -189,6 +191,7 @@ def test_all_solvers_reach_the_optimum(data_folder, name):
                 assert (model.coef == 0).any()
 
 
+@pytest.mark.slow
 def test_image_segmentation(data_folder):
     table = pd.read_csv(data_folder / "uci/image_segmentation.csv")
     y = pd.factorize(table.pop("class"))[0]

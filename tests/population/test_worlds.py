@@ -83,6 +83,7 @@ def test_too_many_noisy_columns_need_a_penalty():
     assert ulr.fit(X, y, l2=0.1).converged
 
 
+@pytest.mark.slow
 def test_few_repeats_widen_the_intervals():
     held = []
     for seed in range(60):

@@ -64,6 +64,7 @@ def test_powers_of_a_column_far_from_zero_fit_as_well(study):
     )
 
 
+@pytest.mark.slow
 def test_errors_agree_with_the_bootstrap_and_effects_with_brute_force(study):
     X, y, model = study
     table = ulr.summary(model, X, y, intervals="wald")
