@@ -7,7 +7,7 @@ import numpy as np
 
 from ulr_jax.data.labelled import by_class, read_labels
 from ulr_jax.devices import flat_mesh
-from ulr_jax.fitting.correction import Readings, is_convex
+from ulr_jax.fitting.correction import CORRECTIONS, Readings, is_convex
 from ulr_jax.fitting.expansion import read_terms
 from ulr_jax.fitting.features import read_features, resolve_method, scale_features, scale_terms
 from ulr_jax.fitting.labels import encode_labels
@@ -79,6 +79,10 @@ def read_arguments(X: Any, y: Any, options: dict[str, Any], penalty_grid: bool) 
     if class_weight is not None and outcome == "multilabel":
         raise ValueError("class_weight needs one label for each row, not several")
 
+    if options["tol"] is None:
+        # Powers are nearly collinear, so the objective settles long before their coefficients do.
+        tighter = 100 if terms is not None and method not in CORRECTIONS else 1
+        options = options | {"tol": default_tolerance(working_dtype()) / tighter}
     arguments = _numbers(options | {"penalty_factor": factor}, (rows, columns), stack, penalty_grid)
     accuracy = _label_accuracy(options["sensitivity"], options["specificity"], outcome)
     arguments["label_accuracy"] = accuracy
@@ -161,8 +165,6 @@ def _numbers(
         "penalty_factor": [(columns,), (*stack, columns)],
         "offset": [(rows,), (rows, *stack)],
     }
-    if options["tol"] is None:
-        options = options | {"tol": default_tolerance(working_dtype())}
     return {name: shaped(name, options[name], allowed) for name, allowed in shapes.items()}
 
 

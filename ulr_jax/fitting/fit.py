@@ -86,7 +86,8 @@ def fit(
         curvature: "autodiff" takes second derivatives from JAX instead of their closed form.
         early_stopping: True or an `EarlyStopping`, for Komarek's rules with "newton-cg".
         tol: The fit ends when a Newton step would lower the objective by under tol² of its
-            value. By default 1e-4 in float32 and 1e-8 in float64.
+            value. By default 1e-4 in float32 and 1e-8 in float64; a hundredth of that for terms
+            of exact features.
         max_steps: The most trial points to evaluate.
         start: A model of the same shape to start from. It can save time, and never changes the
             optimum; so a fit that is not convex ignores it.
