@@ -25,7 +25,6 @@ from ulr_jax.stored_traces import stored
 MAX_PROGRAMS = 128
 _MAX_MEMORY_MAPS = 30_000
 _ALWAYS_KEPT = 16  # One call's stages must not evict each other.
-_GPU_OPTIONS: dict[str, Any] = {}
 
 with jax.core.eval_context():  # This module may first be imported under a trace.
     _TOP_LEVEL = get_opaque_trace_state()
@@ -100,8 +99,7 @@ def stage(function: Any = None, /, *, static: tuple[str, ...] = ()) -> Any:
         if new := program is None:
             flat = _over_leaves(function, tree, dict(constants))
             flat = stored(function, (tree, constants), flat, leaves) if top else flat
-            options = _GPU_OPTIONS if top and default_platform() == "gpu" else None
-            program = jax.jit(flat, compiler_options=options)
+            program = jax.jit(flat)
         with _lock:
             if new:
                 _make_room()
