@@ -1,5 +1,7 @@
 """Score tests of a validated instrument, on the rows that have both its reading and the truth."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ulr_jax import linalg
@@ -11,6 +13,14 @@ from ulr_jax.tracing import AnyArray, namespace
 # Squared scores. A false alarm of the first costs only precision, and comes once in about 100
 # studies. One of the second costs the fit, and comes once in 10,000.
 _ODD, _DIFFERENTIAL = 11.0, 15.0
+_SUSPECT, _NOT_NORMAL = 4.0, 15.0
+
+
+class Misfit(NamedTuple):
+    """Whether the line is rejected; and whether it is rejected or too doubtful to rely on."""
+
+    clear: AnyArray
+    doubtful: AnyArray
 
 
 def _polynomials(x: AnyArray, weights: AnyArray) -> AnyArray:
@@ -22,26 +32,38 @@ def _polynomials(x: AnyArray, weights: AnyArray) -> AnyArray:
     return dot(linalg.inverse_root(moments), powers)
 
 
-def is_odd(
-    noise: AnyArray, x: AnyArray, z: AnyArray, counts: AnyArray, weights: AnyArray
-) -> AnyArray:
+def _shape(standard: AnyArray) -> AnyArray:
+    """(2, m): the orthonormal Hermite polynomials whose means are the skew and the kurtosis."""
+    xp, square = namespace(standard), standard * standard
+    return xp.stack([(square - 3) * standard / 6**0.5, ((square - 6) * square + 3) / 24**0.5])
+
+
+def is_normal(values: AnyArray, counts: AnyArray) -> AnyArray:
+    standard = namespace(values, counts).clip(standardised(values[None], counts)[0][0], -5, 5)
+    return (dot(_shape(standard), counts) ** 2).max() <= _NOT_NORMAL * counts.sum()
+
+
+def misfit(
+    noise: AnyArray, normal: AnyArray, x: AnyArray, z: AnyArray, counts: AnyArray, weights: AnyArray
+) -> Misfit:
     """Whether the line bends or varies with z, or its (m,) `noise` is uneven or not normal.
 
     Each score is a Hermite polynomial of the residual times a function of x and z. The `weights`
-    are the `counts` times the inverse chances of validation.
+    are the `counts` times the inverse chances of validation. Readings that are not `normal` owe
+    their shape to the truth or to the instrument, so less evidence then puts the line in doubt.
     """
     xp = namespace(noise, x, z, counts, weights)
     e = xp.clip(standardised(noise[None], weights)[0][0], -5, 5)
     by_x, z = _polynomials(x, weights), xp.clip(standardised(z, weights)[0], -3, 3)
     bends = xp.concatenate([by_x[2:], standardised(z * by_x[1:2], weights)[0]])
     spread = weights * (e * e - 1) / 2**0.5
-    shape = xp.stack([(e * e - 3) * e / 6**0.5, ((e * e - 6) * e * e + 3) / 24**0.5])
     scores = xp.concatenate(
-        [dot(bends, weights * e), dot(by_x[1:3], spread), dot(z, spread), dot(shape, weights)]
+        [dot(bends, weights * e), dot(by_x[1:3], spread), dot(z, spread), dot(_shape(e), weights)]
     )
     tests = 6 + 2 * (z != 0).any(axis=1).sum().astype(e.dtype)
     chance = ratio(weights * weights, counts).sum()
-    return (scores * scores).max() > (_ODD + 2 * xp.log(tests / 6)) * chance
+    score = ratio((scores * scores).max(), chance) - 2 * xp.log(tests / 6)
+    return Misfit(score > _ODD, (score > _ODD) | ((score > _SUSPECT) & ~normal))
 
 
 def is_differential(

@@ -93,6 +93,18 @@ class Regression(NamedTuple):
         )
         return blank._replace(coefficients=tuple(fitted))
 
+    def widened(self, weights: AnyArray, counts: AnyArray) -> Self:
+        """For standard errors, since the residuals of few or unequally weighted rows are too small.
+
+        It is the factor of HC3 errors, at the mean leverage of Kish's effective number of rows.
+        """
+        coef, xp = _Coefficients(*self.coefficients), namespace(self, weights)
+        number = ratio(weights.sum(axis=1) ** 2, ratio(weights * weights, counts[None]).sum(axis=1))
+        spent = len(_READING_KNOTS) + 2 + (self.scale > 0).sum().astype(number.dtype)
+        factor = (number / xp.maximum(number - spent, number / 2 + 0.5))[:, None]
+        wider = {name: factor * getattr(coef, name) for name in ("index", "shift", "mean")}
+        return self._replace(coefficients=tuple(coef._replace(**wider)))
+
     def predict(self, given: Predictors) -> tuple[AnyArray, AnyArray, AnyArray]:
         """The truths' (k, m) means; what the noisy columns' readings add to them; and variances."""
         lines, count = self._lines(given), len(given.readings)

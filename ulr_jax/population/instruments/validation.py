@@ -35,7 +35,7 @@ from ulr_jax.population.instruments.instrument import (
     rewritten,
     shrunken_correlation,
 )
-from ulr_jax.population.instruments.misfit import is_differential, is_odd
+from ulr_jax.population.instruments.misfit import Misfit, is_differential, is_normal, misfit
 from ulr_jax.population.instruments.regression import LEAST_REGRESSED, Predictors, Regression
 from ulr_jax.population.instruments.selection import chances, gram, reweighted, standardised
 from ulr_jax.population.row_algebra import dot, stretch
@@ -92,13 +92,13 @@ class Calibration(Instrument):
         columns = (w, x, read, known, binary)
         fit = map_leading(lambda column: _fit_column(rows, *column), columns, len(w), xp)
 
-        regression, unmet = None, fit.odd
+        regression, unmet = None, fit.odd.clear & ~binary
         if not binary.all() and (around is None or around.regression is not None):
             at = np.flatnonzero(~binary)
             # A normal scatter around the regression would reach below zero, where no logarithm is.
             able = ~fit.one_sided[at].any() & ~np.isin(own.columns, cohort.readings.logged).any()
             able &= fit.emphasis[at].sum(axis=1).min() > LEAST_REGRESSED
-            used, unmet = able & fit.odd.any(), fit.odd & ~able
+            used, unmet = able & fit.odd.doubtful[at].any(), unmet & ~able
             given = Predictors(w[at], read[at], other_columns(own.width, cohort.readings))
             exact = (exact_columns(own.width, cohort.readings, counts) != 0).any(axis=1)
             regression = Regression.learn(
@@ -118,6 +118,8 @@ class Calibration(Instrument):
             factor = number / xp.maximum(number - 3 - 2 * len(y) - rows.varying, number / 2 + 0.5)
             offset, slope, sd = (factor * field for field in (offset, slope, sd))
             bias = factor[:, None] * bias
+            if regression is not None:
+                regression = regression.widened(*constant((fit.emphasis[at], counts)))
         line = (offset, slope, bias, sd, correlation)
         instrument = cls(own.columns, axes, *line, own.binary, regression)
         return Learned(instrument, fit.identified, fit.emphasis, fit.extrapolated | unmet)
@@ -235,7 +237,7 @@ class _Fit(NamedTuple):
     emphasis: AnyArray
     extrapolated: AnyArray
     one_sided: AnyArray
-    odd: AnyArray
+    odd: Misfit
 
 
 def _cohort_moments(
@@ -298,9 +300,9 @@ def _fit_column(
     found, false = (xp.clip(rate, least, 1 - least) for rate in (found, false))
     # Rows that were chosen for a range of readings have lopsided residuals under any instrument.
     noise = w - dot(coef, observed[at])
-    tested = constant(
-        (noise, x, rows.z, rows.counts + outside, xp.where(one_sided, 0, emphasis) + outside)
-    )
+    weights = xp.where(one_sided, 0, emphasis) + outside
+    normal = is_normal(*constant((w, xp.where(read, rows.counts, 0))))
+    odd = misfit(*constant((noise, normal, x, rows.z, rows.counts + outside, weights)))
     differential = is_differential(*constant((w, x, rows.z, rows.y, rows.counts, emphasis)))
     return _Fit(
         offset=xp.where(binary, false, coef[0]),
@@ -311,5 +313,5 @@ def _fit_column(
         emphasis=emphasis,
         extrapolated=one_sided & ~ignored,
         one_sided=one_sided,
-        odd=is_odd(*tested) & ~binary,
+        odd=odd,
     )
