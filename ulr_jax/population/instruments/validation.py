@@ -46,6 +46,7 @@ LEAST_VALIDATED = 10
 """With fewer rows than this, standard errors could not show how little is known."""
 
 _LEAST_SLOPE = 1e-4
+_AMPLY_VALIDATED = 500
 # Validation is one-sided if this share of the rows read so as to have next to no chance of it.
 _RARELY, _MOST_UNSEEN = 0.04, 0.25
 
@@ -102,7 +103,7 @@ class Calibration(Instrument):
             given = Predictors(w[at], read[at], other_columns(own.width, cohort.readings))
             exact = (exact_columns(own.width, cohort.readings, counts) != 0).any(axis=1)
             regression = Regression.learn(
-                given, exact, xp.where(known, truth, 0)[at], counts, fit.emphasis[at], used
+                given, exact, xp.where(known, truth, 0)[at], counts, fit.tempered[at], used
             )
 
         fitted = fit.offset[:, None] + fit.slope[:, None] * x + dot(fit.bias, z)
@@ -119,7 +120,7 @@ class Calibration(Instrument):
             offset, slope, sd = (factor * field for field in (offset, slope, sd))
             bias = factor[:, None] * bias
             if regression is not None:
-                regression = regression.widened(*constant((fit.emphasis[at], counts)))
+                regression = regression.widened(*constant((fit.tempered[at], counts)))
         line = (offset, slope, bias, sd, correlation)
         instrument = cls(own.columns, axes, *line, own.binary, regression)
         return Learned(instrument, fit.identified, fit.emphasis, fit.extrapolated | unmet)
@@ -238,12 +239,15 @@ class _Fit(NamedTuple):
     extrapolated: AnyArray
     one_sided: AnyArray
     odd: Misfit
+    tempered: AnyArray
 
 
 def _cohort_moments(
     rows: _Rows, w: AnyArray, x: AnyArray, read: AnyArray, known: AnyArray
-) -> tuple[AnyArray, AnyArray, AnyArray]:
-    """Mean products of (1, x, w, z) in the labelled rows; and the last two fields of `Learned`."""
+) -> tuple[AnyArray, AnyArray, AnyArray, AnyArray]:
+    """Mean products of (1, x, w, z) in the labelled rows; the last two fields of `Learned`; and the
+    weights for a `Regression`.
+    """
     xp, dtype = namespace(rows, w, x), w.dtype
     counts, one = xp.where(read, rows.counts, 0), xp.ones((1, len(w)), dtype)
     own = standardised(w[None], counts)[0]
@@ -270,14 +274,20 @@ def _cohort_moments(
     # By chance, about 2 / n of the rows read beyond the range of n validated ones.
     beyond = xp.where(beyond * validated.sum() > 8, beyond, 0)
     one_sided = (xp.maximum(unseen, beyond) > _MOST_UNSEEN) | (low == high)
-    return moments, reweighted(validated, 1 / full), one_sided
+    # A regression on w and z needs only the labels' part in the choice undone. The rest of the
+    # weights guards against its own misfit, and costs more than few rows can pay.
+    ridge = 2 * xp.concatenate([np.ones(2, dtype), many])
+    unlabelled = chances(xp.concatenate([features[:2], rows.z]), ridge, known, counts)
+    power = 1 / (1 + constant(validated.sum() / _AMPLY_VALIDATED) ** 2)
+    emphasis, tempered = (reweighted(validated, x / full) for x in (1, unlabelled**power))
+    return moments, emphasis, one_sided, tempered
 
 
 def _fit_column(
     rows: _Rows, w: AnyArray, x: AnyArray, read: AnyArray, known: AnyArray, binary: AnyArray
 ) -> _Fit:
     xp, dtype = namespace(rows, w, x), w.dtype
-    moments, emphasis, one_sided = _cohort_moments(rows, w, x, read, known)
+    moments, emphasis, one_sided, tempered = _cohort_moments(rows, w, x, read, known)
     observed = xp.concatenate([xp.ones((1, len(w)), dtype), x[None], w[None], rows.z])
     outside = xp.where(known, rows.outside, 0)
     # A binary reading that was validated at one value says nothing of the other.
@@ -314,4 +324,5 @@ def _fit_column(
         extrapolated=one_sided & ~ignored,
         one_sided=one_sided,
         odd=odd,
+        tempered=tempered,
     )
