@@ -78,8 +78,12 @@ class Regression(NamedTuple):
         counts: AnyArray,
         weights: AnyArray,
         used: AnyArray,
+        widen: bool,
     ) -> Self:
-        """From (k, m) truths, with the (k, m) `weights` that make them stand for all rows."""
+        """From (k, m) truths, with the (k, m) `weights` that make them stand for all rows.
+
+        To `widen` is to give each row the derivative of leaving it out whole, as HC3 errors do.
+        """
         xp, count = namespace(given, truth, weights), len(truth)
         given = given._replace(others=xp.where(counts[None] > 0, given.others, 0))
         moments = _moments(*constant((given, counts)))
@@ -89,21 +93,9 @@ class Regression(NamedTuple):
         varying = (blank.scale > 0).sum().astype(counts.dtype) + 1
         columns = (np.eye(count, len(lines), dtype=bool), truth, weights)
         fitted = map_leading(
-            lambda column: _fit(lines, exact, noisy, varying, *column), columns, count, xp
+            lambda column: _fit(lines, exact, noisy, varying, widen, *column), columns, count, xp
         )
         return blank._replace(coefficients=tuple(fitted))
-
-    def widened(self, weights: AnyArray, counts: AnyArray) -> Self:
-        """For standard errors, since the residuals of few or unequally weighted rows are too small.
-
-        It is the factor of HC3 errors, at the mean leverage of Kish's effective number of rows.
-        """
-        coef, xp = _Coefficients(*self.coefficients), namespace(self, weights)
-        number = ratio(weights.sum(axis=1) ** 2, ratio(weights * weights, counts[None]).sum(axis=1))
-        spent = len(_READING_KNOTS) + 2 + (self.scale > 0).sum().astype(number.dtype)
-        factor = (number / xp.maximum(number - spent, number / 2 + 0.5))[:, None]
-        wider = {name: factor * getattr(coef, name) for name in ("index", "shift", "mean")}
-        return self._replace(coefficients=tuple(coef._replace(**wider)))
 
     def predict(self, given: Predictors) -> tuple[AnyArray, AnyArray, AnyArray]:
         """The truths' (k, m) means; what the noisy columns' readings add to them; and variances."""
@@ -170,14 +162,20 @@ def _variance(coef: AnyArray, design: AnyArray) -> AnyArray:
     return coef[0] * namespace(coef, design).maximum(dot(coef[1:], design), _LEAST_VARIANCE)
 
 
+def _solved(design: AnyArray, weights: AnyArray, ridge: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The inverse of the ridged Gram matrix times the design; and each row's 1 / (1 − leverage)."""
+    xp = namespace(design, weights, ridge)
+    solved = dot(linalg.inverse(gram(design, weights) + xp.diag(ridge)), design)
+    return solved, 1 / xp.maximum(1 - weights * (solved * design).sum(axis=0), 0.1)
+
+
 def _ridge(
     design: AnyArray, target: AnyArray, weights: AnyArray, ridge: AnyArray
 ) -> tuple[AnyArray, AnyArray]:
     """The coefficients, and each row's fitted value had it been left out."""
-    xp = namespace(design, target, weights, ridge)
-    solved = dot(linalg.inverse(gram(design, weights) + xp.diag(ridge)), design)
-    coef, leverage = dot(solved, weights * target), weights * (solved * design).sum(axis=0)
-    return coef, target - (target - dot(coef, design)) / xp.maximum(1 - leverage, 0.1)
+    solved, inflation = _solved(design, weights, ridge)
+    coef = dot(solved, weights * target)
+    return coef, target - (target - dot(coef, design)) * inflation
 
 
 def _fit(
@@ -185,6 +183,7 @@ def _fit(
     exact: AnyArray,
     noisy: AnyArray,
     varying: AnyArray,
+    widen: bool,
     own: AnyArray,
     truth: AnyArray,
     weights: AnyArray,
@@ -203,6 +202,9 @@ def _fit(
         )
 
     ridge = ridges(design, _READING_KNOTS)
+    if widen:
+        fixed = constant(weights)
+        weights = fixed + (weights - fixed) * constant(_solved(design, fixed, ridge)[1])
     index, held_out = _ridge(
         _design(own, ends, xp.where(noisy[:, None], 0, lines)), x, weights, ridge
     )

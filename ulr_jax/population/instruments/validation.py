@@ -103,7 +103,13 @@ class Calibration(Instrument):
             given = Predictors(w[at], read[at], other_columns(own.width, cohort.readings))
             exact = (exact_columns(own.width, cohort.readings, counts) != 0).any(axis=1)
             regression = Regression.learn(
-                given, exact, xp.where(known, truth, 0)[at], counts, fit.tempered[at], used
+                given,
+                exact,
+                xp.where(known, truth, 0)[at],
+                counts,
+                fit.tempered[at],
+                used,
+                around is not None,
             )
 
         fitted = fit.offset[:, None] + fit.slope[:, None] * x + dot(fit.bias, z)
@@ -119,8 +125,6 @@ class Calibration(Instrument):
             factor = number / xp.maximum(number - 3 - 2 * len(y) - rows.varying, number / 2 + 0.5)
             offset, slope, sd = (factor * field for field in (offset, slope, sd))
             bias = factor[:, None] * bias
-            if regression is not None:
-                regression = regression.widened(*constant((fit.tempered[at], counts)))
         line = (offset, slope, bias, sd, correlation)
         instrument = cls(own.columns, axes, *line, own.binary, regression)
         return Learned(instrument, fit.identified, fit.emphasis, fit.extrapolated | unmet)
