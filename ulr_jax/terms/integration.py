@@ -139,7 +139,8 @@ class Integral:
         plan, weights = self.plan, self.weights
         count, curved = len(weights), len(plan.curved)
         nodes = np.tile(plan.rule.nodes, (count // len(plan.rule.nodes), 1)).astype(root.dtype)
-        x, log_weights = [repeat_along(own, count) for own in rows.mean], np.log(weights)[:, None]
+        x = [repeat_along(own, count) for own in rows.mean]
+        log_weights: AnyArray = np.log(weights)[:, None]
         for rank, at in enumerate(plan.curved + plan.linear):
             centre = rows.mean[at] + (0 if offsets is None else offsets[rank])
             steps = jnp.broadcast_to(matmul(nodes, root[rank, :curved]), x[at].shape)
