@@ -195,9 +195,7 @@ def fit_basis(
         scale, computed = fit_scale(evidence.values, bars, sizes, dot(place, origin), pooled)
     computed = computed & ~pooled
     if settled is not None:
-        scale = Scale(
-            *(xp.where(settled.selected, *x) for x in zip(settled.scale, scale, strict=True))
-        )
+        scale = scale.replaced(settled.selected, settled.scale)
         computed = computed | settled.selected
     if readings.logged or readings.curved:
         kinds = (np.isin(noisy, columns) for columns in (readings.logged, readings.curved))
@@ -208,7 +206,7 @@ def fit_basis(
             scatters = (part.array != 0).reshape(len(part.index), -1).any(axis=1)
             own_columns = np.array(noisy, np.int32)[:, None] == part.index[None]
             kept = (own_columns & scatters[None]).any(axis=1) | kept
-        scale = Scale(*(xp.where(kept, *pair) for pair in zip(scale, logged, strict=True)))
+        scale = logged.replaced(kept, scale)
     scale = with_piles(scale, evidence, shares)
     own = of_columns(scale, tuple(range(len(noisy))))
     error_variance = pooled_variance(readings, evidence.values, own, shares)

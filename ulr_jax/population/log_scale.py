@@ -38,7 +38,7 @@ def with_logarithms(
         wanted = wanted | (curved & positive & _looks_lognormal(evidence, logs, weights))
     chosen = wanted & ~barred & (weights > 0).any(axis=1)
     own = (origin, 1e-6 * pivot, LEAST_POWER, pivot, 0)
-    return Scale(*(xp.where(chosen, new, old) for new, old in zip(own, scale, strict=True)))
+    return scale.replaced(chosen, own)
 
 
 def _looks_lognormal(evidence: Evidence, logs: AnyArray, weights: AnyArray) -> AnyArray:

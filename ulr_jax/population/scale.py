@@ -10,6 +10,7 @@ constant (Jones and Pewsey, 2009). That is Box and Cox's transform for w well ab
 is smooth through zero.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +63,11 @@ class Scale(NamedTuple):
         xp = namespace(self, reading)
         angle = self.power * xp.arcsinh(reading / self.knee)
         return xp.sinh(angle) / self.power, xp.cosh(angle) / xp.hypot(reading, self.knee)
+
+    def replaced(self, columns: AnyArray, other: Iterable[AnyArray]) -> "Scale":
+        """With the fields of `other` in the columns that are marked."""
+        xp = namespace(self, columns, other)
+        return Scale(*(xp.where(columns, new, old) for new, old in zip(other, self, strict=True)))
 
     def forward(self, values: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Values on the even scale, and its slope at them."""

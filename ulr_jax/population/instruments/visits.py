@@ -211,7 +211,7 @@ def _scale_of(
     growth = xp.log(even_scale(scale, np.arange(len(means)), levels)[1])
     growth = growth - _average(growth, freedom > 0, counts)[:, None]
     doubtful = parted & (_average(growth * growth, freedom > 0, counts) < _SKEW_GROWTH**2)
-    return Scale(*(xp.where(doubtful, *x) for x in zip(Scale.identity(origin), scale, strict=True)))
+    return scale.replaced(doubtful, Scale.identity(origin))
 
 
 class _Pairs(NamedTuple):
