@@ -243,6 +243,7 @@ FURTHER = {
     "questionnaire, reversed": partial(questionnaire, slope=-0.6),
     "questionnaire, weak": partial(questionnaire, slope=0.15),
     "questionnaire, useless": partial(questionnaire, slope=0.0),
+    "questionnaire, 2.5% validated": partial(questionnaire, share=0.025),
     "questionnaire, 1.5% validated": partial(questionnaire, share=0.015),
     "questionnaire, skewed": partial(questionnaire, skewed=True),
     "questionnaire, skewed, by label": partial(questionnaire, skewed=True, how="label"),

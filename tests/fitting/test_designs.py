@@ -15,7 +15,7 @@ from bench import design_worlds as worlds
 from bench.designs import WORLDS, coverage, estimates
 from ulr_jax.fitting import prepare
 from ulr_jax.measurement.substudies import Visits, find
-from ulr_jax.population.instruments.visits import repeated_by_reading
+from ulr_jax.population.instruments.chosen_repeats import repeated_by_reading
 
 KEY = jax.random.key(0)
 
@@ -162,6 +162,13 @@ def test_what_was_learned_is_reported_in_the_callers_units(mixed):
     assert_allclose([report.error_correlation[2, 3], report.reliability[5]], [0.5, 0.82], atol=0.04)
     assert "Errors correlate: sbp with dbp" in str(report) and report.df[4] == 200
     assert not report.regressed.any()
+
+
+def test_a_validated_columns_interval_reaches_further_from_zero(mixed):
+    table = mixed[3]
+    below, above = (abs(end - table.coef) / (1.96 * table.se) for end in (table.low, table.high))
+    assert_allclose([below[:2], below[2::3], above[2::3]], 1, rtol=0.02)
+    assert (table.coef > 0).all() and (above[:2] > 1.001).all()
 
 
 def test_standard_errors_agree_with_the_bootstrap(mixed, one_normal):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ulr_jax.measurement.readings import Readings
 from ulr_jax.measurement.substudies import Misclassification, Validation, find
-from ulr_jax.population.instruments.validation import LEAST_VALIDATED
+from ulr_jax.population.instruments.line import LEAST_VALIDATED
 from ulr_jax.tracing import AnyArray
 
 

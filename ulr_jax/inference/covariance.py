@@ -59,6 +59,7 @@ class Errors(NamedTuple):
         matches: Whether the parameters are the fit to these data.
         directions: (n, ...) changes of the parameters, whose squares sum to their covariance.
         by_variance: (·, P): how the reported values move with `Indirect.variances`.
+        first_stage: (P,): what estimating the population adds to their variances.
         inflation: The small-sample factor that the covariance includes.
         surface: The likelihood around the optimum.
     """
@@ -70,6 +71,7 @@ class Errors(NamedTuple):
     matches: Array
     directions: Array
     by_variance: Array | None
+    first_stage: Array | None
     inflation: Array
     surface: Surface
 
@@ -161,7 +163,11 @@ def _errors(
     unbounded = 0.1 * jnp.finfo(params.dtype).eps ** -0.5 * whitening.flat.T
     directions = jnp.concatenate([unbounded, inflation**0.5 * directions])
     identified = task.features.identified if has_errors(task) else None
-    by_variance = None if variance.by_variance is None else matmul(variance.by_variance, reported)
+    by_variance = first_stage = None
+    if variance.by_variance is not None:
+        by_variance = matmul(variance.by_variance, reported)
+        added = matmul(variance.total - variance.own, reported)
+        first_stage = inflation * (reported * added).sum(axis=0)
     return Errors(
         values=report(params).reshape(params.shape),
         covariance=(covariance + covariance.T) / 2,
@@ -170,6 +176,7 @@ def _errors(
         matches=valid & close,
         directions=directions.reshape(-1, *params.shape),
         by_variance=by_variance,
+        first_stage=first_stage,
         inflation=jnp.asarray(inflation, params.dtype),
         surface=examine(problem, member, params, whitening, report, covariance, units, block),
     )

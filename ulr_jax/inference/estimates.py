@@ -45,7 +45,7 @@ class Changes(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """All that a summary takes from the rows. The first six fields are as in `Errors`."""
+    """All that a summary takes from the rows. The first seven fields are as in `Errors`."""
 
     values: AnyArray
     covariance: AnyArray
@@ -53,6 +53,7 @@ class Measured(NamedTuple):
     penalised: AnyArray
     surface: Surface
     by_variance: AnyArray | None
+    first_stage: AnyArray | None
     params: AnyArray
     status: AnyArray
     units: AnyArray
@@ -129,6 +130,7 @@ def _measure(
         errors.penalised,
         errors.surface,
         errors.by_variance,
+        errors.first_stage,
     )
     return Measured(*parts, fitted.params, status, units.number(), changes), errors.inflation
 

@@ -5,18 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ulr_jax.fitting import feature_labels
 from ulr_jax.inference.display import number_text, p_value_text, printable
 from ulr_jax.inference.influential import Influence
 from ulr_jax.inference.terms import Flag
-from ulr_jax.measurement import Validated
-from ulr_jax.measurement.description import floats
-from ulr_jax.measurement.joined import placed_parts
 from ulr_jax.status import Status
 from ulr_jax.terms import Formula, Terms
 
 _FEW_GROUPS = 30
-_FEW_VALIDATED = 100
 _MOST_NAMES = 8
 _MOST_CODES = 3
 
@@ -66,12 +61,6 @@ def notes_on(table: Any) -> Iterator[str]:
     if table.kind == "clustered" and table.units - strata < _FEW_GROUPS:
         within = f" in {strata} strata" if strata else ""
         yield f"With only {table.units:.0f} groups{within}, clustered errors tend to be too small."
-    for column, number in _validation_rows(table):
-        if number < _FEW_VALIDATED:
-            yield (
-                f"With only {number:.0f} validation rows of {printable(column)}, intervals tend to"
-                " stop short of the larger effects."
-            )
     yield from _intervals(table)
     yield from _joint_tests(table)
     yield from _knots(table.model.terms)
@@ -83,19 +72,6 @@ def notes_on(table: Any) -> Iterator[str]:
     if spec.likelihood.joint:
         base = "the classes' mean" if table.reference is None else f"class {table.reference}"
         yield f"Each class is compared with {base}."
-
-
-def _validation_rows(table: Any) -> Iterator[tuple[str, float]]:
-    """For each `Validated` column: its name, and how many observations have a reading and truth."""
-    for part, columns in placed_parts(table.sample.X) if table.sample else ():
-        if isinstance(part, Validated):
-            weights = np.asarray(table.sample.weights, float)
-            weights = weights if part.outside is None else weights + np.asarray(part.outside)[:, 0]
-            both = ~np.isnan(floats(part.reading) + floats(part.truth))
-            counts = (np.sign(weights) if table.sampled else weights) @ both
-            yield from zip(
-                np.array(feature_labels(table.model))[columns].tolist(), counts, strict=True
-            )
 
 
 def _intervals(table: Any) -> Iterator[str]:

@@ -24,6 +24,7 @@ from ulr_jax.inference.checks import Surface
 from ulr_jax.inference.distributions import module_for
 from ulr_jax.inference.estimates import Estimate, Measured, in_own_units, measure, wald
 from ulr_jax.inference.few_repeats import widened
+from ulr_jax.inference.few_validated import with_fiellers_limits
 from ulr_jax.inference.hypotheses import Tests, places_of, term_tests
 from ulr_jax.inference.measurement import Sample
 from ulr_jax.inference.profiles import profile, shape_of_likelihood
@@ -79,6 +80,7 @@ def tabulate(model: Model, X: Any, prepared: Prepared, request: Request) -> tupl
     with np.errstate(all="ignore"):
         rows, tests, bent = _rows_and_tests(task, model, measured, request)
         rows = widened(rows, measured, request.level)
+        rows = with_fiellers_limits(rows, measured, model, request.level)
         rows, covariance, root = in_own_units(rows, measured, task.scaling.scale)
 
     xp, surface, spec = module_for(measured), measured.surface, model.spec

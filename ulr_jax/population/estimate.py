@@ -11,6 +11,7 @@ from ulr_jax.measurement.substudies import Misclassification, Visits, find
 from ulr_jax.population.basis import Settled, Weights, fit_basis, gather
 from ulr_jax.population.copies import distinct_rows
 from ulr_jax.population.flexible import LEAST_MIXED_ROWS, Fitted, Sample, extend
+from ulr_jax.population.instruments.chosen_repeats import repeated_by_reading
 from ulr_jax.population.instruments.instrument import Instrument, rearranged
 from ulr_jax.population.instruments.learning import (
     calibrated,
@@ -19,7 +20,7 @@ from ulr_jax.population.instruments.learning import (
     learn_instruments,
 )
 from ulr_jax.population.instruments.prevalence import learn_prevalence
-from ulr_jax.population.instruments.visits import VisitEffects, repeated_by_reading
+from ulr_jax.population.instruments.visits import VisitEffects
 from ulr_jax.population.normal import fit_normal
 from ulr_jax.population.population import Form, Mixture, Population
 from ulr_jax.population.posterior import continuous_features

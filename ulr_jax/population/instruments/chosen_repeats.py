@@ -1,84 +1,86 @@
-"""The errors of first readings, in rows that those readings chose to be read again.
-
-Rows that read high were partly lucky: their first errors are neither centred nor of the usual size.
-For normal errors e of variance σ², whatever the population, and a chance π(w) of being chosen by
-the reading w, Stein's identity gives
-
-    E[π e] = σ² E[π′],    E[π (e² − σ²)] = σ⁴ E[π″].
-
-Those mean derivatives are taken from a regression of the choice on smooth functions of the first
-readings, the labels and the exact columns. It need not fit a sharp threshold well: it is enough
-that those functions follow the slope of the readings' log density (Härdle and Stoker, 1989).
-"""
-
-from typing import NamedTuple
+"""Whether first readings chose the rows that were read again, and what that did to their errors."""
 
 import numpy as np
 
-from ulr_jax import linalg
+from ulr_jax.measurement.readings import Readings
+from ulr_jax.measurement.substudies import Visits
 from ulr_jax.population.instruments.instrument import ratio
-from ulr_jax.population.instruments.selection import gram, standardised
-from ulr_jax.population.row_algebra import dot
+from ulr_jax.population.instruments.pairs import Pairs, average, shift_parts
+from ulr_jax.population.instruments.stein import derivatives
+from ulr_jax.population.row_algebra import dot, over_rows, total
 from ulr_jax.tracing import AnyArray, namespace
 
-_STEPS = (-2.0, -1.0, 0.0, 1.0, 2.0)  # Where the smooth steps lie, in sds from the mean.
-_FARTHEST = 4.0
 
+def repeated_by_reading(own: Visits, readings: Readings, counts: AnyArray) -> AnyArray:
+    """(k,): whether a column was read again because of its first reading, as high pressures are.
 
-class Derivatives(NamedTuple):
-    """For T targets and k columns: (T, k) sums over the rows of π′ and of π″.
-
-    They are zero where chance could explain them.
+    The number of repeats is then made of that reading's error, and is no evidence of the truth.
+    It shows as a threshold that parts the two kinds of row, or as regression to the mean.
     """
-
-    slope: AnyArray
-    bend: AnyArray
-
-
-def derivatives(
-    targets: AnyArray, first: AnyArray, read: AnyArray, others: AnyArray, counts: AnyArray
-) -> Derivatives:
-    """Of (T, m) targets by (k, m) `first` readings, where `read`, with (n, m) `others` held."""
-    xp, count, dtype = namespace(targets, first, read, others, counts), len(first), counts.dtype
-    weights = xp.where(read, counts[None], 0)
-    shares = ratio(weights, weights.sum(axis=1, keepdims=True))
-    gaps = xp.where(read, first - (shares * first).sum(axis=1, keepdims=True), 0)
-    scale = ((shares * gaps * gaps).sum(axis=1) + 1e-12) ** -0.5
-    r = gaps * scale[:, None]
-    steps = xp.tanh(r[None] - np.array(_STEPS, dtype)[:, None, None])
-    wide = xp.tanh(r / _FARTHEST)
-    # Each function, then its first and second derivatives. All are bounded, against wild readings.
-    rise, wide_rise = 1 - steps * steps, 1 - wide * wide
-    functions = (
-        (steps, rise, -2 * steps * rise),
-        (_FARTHEST * wide, wide_rise, -2 * wide * wide_rise / _FARTHEST),
-        (
-            (_FARTHEST * wide) ** 2,
-            2 * _FARTHEST * wide * wide_rise,
-            2 * wide_rise * (3 * wide_rise - 2),
-        ),
+    xp, present = namespace(own, readings, counts), own.present.astype(counts.dtype)
+    first = readings.values.T[np.array(own.columns)] + own.deviations[0]
+    again, once, sign = _sides(first, present, counts)
+    fall, number = (
+        sign * xp.where(again, own.deviations[0], 0),
+        dot(again.astype(counts.dtype), counts),
     )
-    values, slopes, bends = (
-        xp.where(read[None], xp.concatenate([many, one[None], other[None]]), 0)
-        for many, one, other in zip(*functions, strict=True)
-    )
-    size = len(values) * count
-    held = xp.concatenate([others, read.astype(dtype)])
-    design = xp.concatenate([values.reshape(size, -1), standardised(held, counts)[0]])
-    total = counts.sum()
-    design -= ratio(dot(design, counts), total)[:, None]
-    ridge = (0.1 + 1e-4 * total) * np.eye(len(design), dtype=dtype)
-    inverse = linalg.inverse(gram(design, counts) + ridge)[:size]
-    targets = targets - ratio(dot(targets, counts), total)[:, None]
-    # The rows' weights in each mean derivative, (2 k, m): Riesz's representers.
-    sums = xp.stack([dot(slopes, counts), dot(bends, counts)])
-    by_column = xp.einsum("afk,fkp->akp", sums, inverse.reshape(len(values), count, -1))
-    representers = dot(by_column.reshape(2 * count, -1), design)
-    found = dot(targets * counts[None], representers.T).reshape(-1, 2, count)
-    chance = ratio(dot(targets**2, counts), total)[:, None] * dot(representers**2, counts)[None]
-    scores = ratio(found * found, chance.reshape(found.shape)).sum(axis=1)
-    # A chi-square on two degrees passes this in about one study of 100.
-    evident = scores > 9 + 2 * float(np.log(len(targets) * count))
-    return Derivatives(
-        *(xp.where(evident, found[:, at] * scale[None] ** (at + 1), 0) for at in (0, 1))
-    )
+    mean, square = (average(x, again, counts) for x in (fall, fall * fall))
+    regresses = once.any(axis=1) & (mean * xp.sqrt(number) > 3 * xp.sqrt(square))
+    return regresses | parted_by_threshold(first, present, counts)
+
+
+def _sides(first: AnyArray, present: AnyArray, counts: AnyArray) -> tuple[AnyArray, ...]:
+    """(k, m): the cells that were read again, and those read once; +1 if the former lie higher."""
+    xp, has_first = namespace(first, present, counts), (present[0] > 0) & (counts > 0)[None]
+    again, first = has_first & (total(present) > 1), xp.where(has_first, first, 0)
+    once = has_first & ~again
+    gap = average(first, again, counts) - average(first, once, counts)
+    return again, once, xp.sign(gap)[:, None]
+
+
+def parted_by_threshold(first: AnyArray, present: AnyArray, counts: AnyArray) -> AnyArray:
+    """(k,): whether thresholds on the (k, m) first readings part those two kinds of cell.
+
+    One kind then has next to no cell within the other's range. A column that is read again whenever
+    such a one is counts too.
+    """
+    if present.shape[-1] == 1:
+        return np.zeros(len(first), bool)
+    xp, sides = namespace(first, present, counts), _sides(first, present, counts)[:2]
+
+    def within(these: AnyArray, those: AnyArray) -> AnyArray:
+        low = xp.where(those, first, np.inf).min(axis=1, keepdims=True)
+        high = xp.where(those, first, -np.inf).max(axis=1, keepdims=True)
+        return average(((first >= low) & (first <= high)).astype(counts.dtype), these, counts)
+
+    apart = xp.minimum(within(*sides), within(*sides[::-1])) < 0.1
+    parted = sides[0].any(axis=1) & sides[1].any(axis=1) & apart
+    again, once = (side.astype(counts.dtype) for side in sides)
+    unlike = dot(again * counts[None], once.T)
+    together = unlike + unlike.T < 0.1 * dot(again, counts)[None]
+    return (together & parted[None]).any(axis=1)
+
+
+def luck_of(
+    pairs: Pairs, present: AnyArray, centred: AnyArray, held: AnyArray, counts: AnyArray
+) -> tuple[AnyArray, AnyArray]:
+    """If the first readings chose who was read again: the (R, k) mean first error of each visit's
+    rows, and the (k,) error variances. Both are 0 for a column where they did not.
+
+    `centred` is the errors' (k, k) covariance about each visit's own mean.
+    """
+    xp, (visits, count, rows) = namespace(pairs, centred, held), present.shape
+    number = total(present)
+    # The first error's share in a cell's sum of squares.
+    share = pairs.has_first * (1 - 1 / xp.maximum(number, 1))
+    targets = xp.concatenate([pairs.paired, share[None]]).reshape(-1, rows)
+    found = derivatives(targets, pairs.first, pairs.has_first > 0, held, counts)
+    slope, bend = (x.reshape(visits + 1, count, count) for x in found)
+    luck = ratio((slope[:-1] * centred[None]).sum(axis=-1), pairs.number)
+    absorbed = over_rows(total(shift_parts(luck[..., None], present)[1] ** 2), counts)
+    excess = (bend[-1] * centred * centred).sum(axis=-1) - absorbed
+    variance, freedom = xp.diagonal(centred), over_rows(xp.maximum(number - 1, 0), counts)
+    # The true variance is `centred` times the f that solves f + q f² = 1.
+    q = xp.maximum(ratio(excess, freedom * variance), -0.2)
+    f = 2 / (1 + xp.sqrt(1 + 4 * q))
+    return f[None] * luck, xp.where((bend[-1] != 0).any(axis=-1), f * variance, 0)

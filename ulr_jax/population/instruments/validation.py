@@ -2,25 +2,16 @@
 
     w = offset + slope · x + bias · z + noise,    for the exact columns z,
 
-where w and x may be logarithms: see `axes`.
-
-A study may choose whom to validate by the label, by z or by the reading. The last would bias that
-regression. So the validation rows' regression of x on all three fills in x for every row, and the
-instrument comes from the moments of the cohort, weighted to have the validation rows' labels and z.
-The first regression weighs each row by the inverse of its chance of validation, so it is enough
-that either of those two models is right. Rows without a label add their own moments: they share
-the instrument, and need not share the population.
-
-If the validation rows reject that model, a `Regression` of the truth takes its place.
+where w and x may be logarithms: see `axes`. Each column is fitted in `line`. If the validation
+rows reject that model, a `Regression` of the truth takes its place.
 """
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from ulr_jax import linalg
-from ulr_jax.measurement.description import FAR, safe_sqrt, surely_none
+from ulr_jax.measurement.description import FAR, surely_none
 from ulr_jax.measurement.readings import Columns, Readings
 from ulr_jax.measurement.substudies import CERTAIN, Misclassification, Validation, merged
 from ulr_jax.population.instruments.axes import Axes
@@ -30,25 +21,18 @@ from ulr_jax.population.instruments.instrument import (
     Instrument,
     Learned,
     among_noisy,
-    ratio,
     rearranged,
     rewritten,
     shrunken_correlation,
 )
-from ulr_jax.population.instruments.misfit import Misfit, is_differential, is_normal, misfit
+from ulr_jax.population.instruments.line import Rows, fit_line
 from ulr_jax.population.instruments.regression import LEAST_REGRESSED, Predictors, Regression
-from ulr_jax.population.instruments.selection import chances, gram, reweighted, standardised
-from ulr_jax.population.row_algebra import dot, stretch
+from ulr_jax.population.instruments.selection import gram, standardised
+from ulr_jax.population.row_algebra import dot
 from ulr_jax.population.rows import constant, map_leading
 from ulr_jax.tracing import AnyArray, namespace, pytree, static
 
-LEAST_VALIDATED = 10
-"""With fewer rows than this, standard errors could not show how little is known."""
-
 _LEAST_SLOPE = 1e-4
-_AMPLY_VALIDATED = 500
-# Validation is one-sided if this share of the rows read so as to have next to no chance of it.
-_RARELY, _MOST_UNSEEN = 0.04, 0.25
 
 
 @pytree
@@ -89,9 +73,9 @@ class Calibration(Instrument):
             exact_columns(own.width, cohort.readings, weights), counts
         )
         y = standardised(cohort.labels, counts)[0]
-        rows = _Rows(z, (z_scale > 0).sum().astype(counts.dtype), y, counts, outside)
+        rows = Rows(z, (z_scale > 0).sum().astype(counts.dtype), y, counts, outside)
         columns = (w, x, read, known, binary)
-        fit = map_leading(lambda column: _fit_column(rows, *column), columns, len(w), xp)
+        fit = map_leading(lambda column: fit_line(rows, *column), columns, len(w), xp)
 
         regression, unmet = None, fit.odd.clear & ~binary
         if not binary.all() and (around is None or around.regression is not None):
@@ -221,112 +205,3 @@ def _truth(own: Validation, readings: Readings, binary: np.ndarray) -> AnyArray:
     values = readings.values.T[np.array(own.columns)]
     ones = (values > (own.levels[0] + own.levels[1]) / 2).astype(values.dtype)
     return namespace(ones).where(binary[:, None], ones, values)
-
-
-class _Rows(NamedTuple):
-    """Standardised exact columns, how many of them vary, standardised labels, and the weights."""
-
-    z: AnyArray
-    varying: AnyArray
-    y: AnyArray
-    counts: AnyArray
-    outside: AnyArray
-
-
-class _Fit(NamedTuple):
-    offset: AnyArray
-    slope: AnyArray
-    bias: AnyArray
-    sd: AnyArray
-    identified: AnyArray
-    emphasis: AnyArray
-    extrapolated: AnyArray
-    one_sided: AnyArray
-    odd: Misfit
-    tempered: AnyArray
-
-
-def _cohort_moments(
-    rows: _Rows, w: AnyArray, x: AnyArray, read: AnyArray, known: AnyArray
-) -> tuple[AnyArray, AnyArray, AnyArray, AnyArray]:
-    """Mean products of (1, x, w, z) in the labelled rows; the last two fields of `Learned`; and the
-    weights for a `Regression`.
-    """
-    xp, dtype = namespace(rows, w, x), w.dtype
-    counts, one = xp.where(read, rows.counts, 0), xp.ones((1, len(w)), dtype)
-    own = standardised(w[None], counts)[0]
-    by_label = xp.concatenate([rows.y, rows.y * stretch(own[0], len(rows.y))])
-    # As many imaginary rows as there are terms keep few validation rows from being overfitted.
-    many = xp.full(len(rows.z), rows.varying + 1, dtype)
-    ridge = xp.concatenate([np.ones(len(by_label), dtype), many])
-    features = xp.concatenate([own, xp.minimum(own * own, 9) / 2, by_label, rows.z])
-    full = chances(features, 2 * xp.concatenate([np.ones(2, dtype), ridge]), known, counts)
-    blind = chances(xp.concatenate([rows.y, rows.z]), 2 * ridge[len(rows.y) :], known, counts)
-    validated, shares = xp.where(known, counts, 0), ratio(counts * blind, dot(counts, blind))
-    weights = reweighted(validated, blind / full)
-
-    design = xp.concatenate([one, own, by_label, rows.z])
-    ridge = xp.concatenate([np.full(2, 1e-4, dtype), ridge])
-    coef = dot(linalg.inverse(gram(design, weights) + xp.diag(ridge)), dot(design, weights * x))
-    filled = dot(coef, design)
-    left = ratio(dot((x - filled) ** 2, weights) + 2 * dot(ridge, coef * coef), weights.sum())
-    whole = xp.concatenate([one, filled[None], w[None], rows.z])
-    moments = gram(whole, shares) + left * np.diag(np.arange(len(whole)) == 1).astype(dtype)
-    unseen = xp.where(full < _RARELY * blind, shares, 0).sum()
-    low, high = (xp.where(validated > 0, sign * w, np.inf).min() * sign for sign in (1, -1))
-    beyond = xp.where((w < low) | (w > high), shares, 0).sum()
-    # By chance, about 2 / n of the rows read beyond the range of n validated ones.
-    beyond = xp.where(beyond * validated.sum() > 8, beyond, 0)
-    one_sided = (xp.maximum(unseen, beyond) > _MOST_UNSEEN) | (low == high)
-    # A regression on w and z needs only the labels' part in the choice undone. The rest of the
-    # weights guards against its own misfit, and costs more than few rows can pay.
-    ridge = 2 * xp.concatenate([np.ones(2, dtype), many])
-    unlabelled = chances(xp.concatenate([features[:2], rows.z]), ridge, known, counts)
-    power = 1 / (1 + constant(validated.sum() / _AMPLY_VALIDATED) ** 2)
-    emphasis, tempered = (reweighted(validated, x / full) for x in (1, unlabelled**power))
-    return moments, emphasis, one_sided, tempered
-
-
-def _fit_column(
-    rows: _Rows, w: AnyArray, x: AnyArray, read: AnyArray, known: AnyArray, binary: AnyArray
-) -> _Fit:
-    xp, dtype = namespace(rows, w, x), w.dtype
-    moments, emphasis, one_sided, tempered = _cohort_moments(rows, w, x, read, known)
-    observed = xp.concatenate([xp.ones((1, len(w)), dtype), x[None], w[None], rows.z])
-    outside = xp.where(known, rows.outside, 0)
-    # A binary reading that was validated at one value says nothing of the other.
-    ignored = one_sided & (binary | (outside.sum() >= LEAST_VALIDATED))
-    sums = xp.where(ignored, 0, emphasis.sum()) * moments + gram(observed, outside)
-    number, validated = sums[0, 0], known & (rows.counts + rows.outside > 0)
-    varies = xp.where(validated, x, -np.inf).max() > xp.where(validated, x, np.inf).min()
-    identified = varies & (number > LEAST_VALIDATED - 0.5)
-
-    at = np.delete(np.arange(len(sums)), 2)
-    ridge = xp.where(at > 2, 2 * (rows.varying + 1), xp.where(identified, 1e-6, 1).astype(dtype))
-    coef = dot(linalg.inverse(sums[np.ix_(at, at)] + xp.diag(ridge)), sums[at, 2])
-    squares = sums[2, 2] - dot(coef, sums[at, 2]) - dot(ridge, coef * coef)
-    sd = safe_sqrt(ratio(squares, number - 2 * ratio(outside.sum(), number)))
-
-    # Jeffreys's half a row in each cell keeps a rate off 0 and 1.
-    least = 0.25 / (number + 1)
-    found = ratio(sums[1, 2] + 0.5, sums[0, 1] + 1)
-    false = ratio(sums[0, 2] - sums[1, 2] + 0.5, number - sums[0, 1] + 1)
-    found, false = (xp.clip(rate, least, 1 - least) for rate in (found, false))
-    # Rows that were chosen for a range of readings have lopsided residuals under any instrument.
-    noise = w - dot(coef, observed[at])
-    weights = xp.where(one_sided, 0, emphasis) + outside
-    normal = is_normal(*constant((w, xp.where(read, rows.counts, 0))))
-    odd = misfit(*constant((noise, normal, x, rows.z, rows.counts + outside, weights)))
-    differential = is_differential(*constant((w, x, rows.z, rows.y, rows.counts, emphasis)))
-    return _Fit(
-        offset=xp.where(binary, false, coef[0]),
-        slope=xp.where(binary, found - false, xp.where(identified, coef[1], 1)),
-        bias=xp.where(binary, 0, coef[2:]),
-        sd=xp.where(identified, xp.maximum(sd, 1e-4), 1),
-        identified=identified & ~differential,
-        emphasis=emphasis,
-        extrapolated=one_sided & ~ignored,
-        one_sided=one_sided,
-        odd=odd,
-        tempered=tempered,
-    )
