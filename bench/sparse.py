@@ -158,6 +158,7 @@ def lasso():
         f"at λmax / 100, {name}": (X, y, float(ulr.l1_grid(X, y, count=1)[0]) / 100)
         for name, (X, y) in sets.items()
     }
+    small = set(jobs)
     X, y = heavy_tailed()
     X = StandardScaler(with_mean=False).fit_transform(X)
     jobs["with 50,000 coefficients, heavy-tailed rows"] = (X, y, 0.3 * y.std() / len(y) ** 0.5)
@@ -169,12 +170,18 @@ def lasso():
         def objectives(fits, X=X, y=y, l1=l1):
             return objective(X, y, *fits[0], l1=l1)
 
-        rivals = {
-            "LIBLINEAR -s 6": functools.partial(liblinear, 6, X, [y], [l1]),
-            "sklearn newton-cd": lambda tol, X=X, y=y, l1=l1: [peers.sklearn_lasso(X, y, l1, tol)],
-            "skglm": lambda tol, X=X, y=y, l1=l1: peers.skglm_path(X.tocsc(), y, [l1], tol),
-        }
-        best = objectives(liblinear(6, X, [y], [l1], 1e-7))
+        rivals = {"LIBLINEAR -s 6": functools.partial(liblinear, 6, X, [y], [l1])}
+        if name in small:
+            rivals["sklearn newton-cd"] = lambda tol, X=X, y=y, l1=l1: [
+                peers.sklearn_lasso(X, y, l1, tol)
+            ]
+            rivals["skglm"] = lambda tol, X=X, y=y, l1=l1: peers.skglm_path(X.tocsc(), y, [l1], tol)
+            best = objectives(liblinear(6, X, [y], [l1], 1e-7))
+        else:
+            # Tighter tolerances take LIBLINEAR many minutes here.
+            rivals["LIBLINEAR -s 6"].tolerances = (3e-4, 1e-4, 8e-5, 6e-5)
+            with jax.enable_x64(True):
+                best = objectives(ours(1e-4))
         yield race(f"One L1 fit {name}", ours, rivals, objectives, best)
 
 

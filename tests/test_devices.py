@@ -17,10 +17,12 @@ ENVIRONMENT = os.environ | {
 
 
 @pytest.mark.parametrize("check", ["fits", "placement", "batches"])
+@pytest.mark.slow
 def test_eight_devices(check):
     assert subprocess.run([*PROGRAM, check], env=ENVIRONMENT, timeout=600).returncode == 0
 
 
+@pytest.mark.slow
 def test_two_processes_on_loopback():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

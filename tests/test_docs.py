@@ -24,9 +24,13 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
+# `tests/cli/test_cli_fit.py` runs those of command-line.md, and compares their results.
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.name != "command-line.md"],
+    ids=lambda page: page.name,
 )
+@pytest.mark.slow
 def test_python_blocks_run(page, tmp_path, monkeypatch, request, standard_promotion):
     code = blocks(page, "python")
     if "ULR_JAX_DATA" in "".join(code):

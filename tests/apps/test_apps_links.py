@@ -185,6 +185,7 @@ def test_row_scores_match_scikit_learn(documents):
     np.testing.assert_allclose(alone, found[7], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_rows_of_a_large_table_find_their_own_kind(documents, monkeypatch):
     monkeypatch.setattr(row_similarity, "MAX_RIVALS", 50)
     monkeypatch.setattr(row_similarity, "MAX_CANDIDATES", 30)

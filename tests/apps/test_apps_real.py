@@ -24,6 +24,7 @@ def test_quality(data_folder, name, floors):
         assert value >= floor, figure
 
 
+@pytest.mark.slow
 def test_completion_is_level_with_ease(data_folder):
     protocol, _, _, _, ours, ease, *_ = (value for _, value in apps_quality.completion())
     assert protocol >= 0.185 and ours > ease - 0.001  # That is one paired standard error.

@@ -164,6 +164,7 @@ def test_a_flag_for_upper_and_lower_limits(advice, numbers):
     np.testing.assert_equal(numbers(f"{FIT} {advice(FIT)}"), expected)
 
 
+@pytest.mark.slow
 def test_a_limit_in_prediction_for_a_column_that_had_none(run, advice, one_normal):
     write({"pb": LEAD, "y": Y})
     write("pb\n<0.1\n2.5\n", "new.csv")

@@ -240,6 +240,7 @@ def test_a_surveys_weights_and_strata(patients, run):
     assert "100 observations in 2 strata" in run(f"{line} --strata area")
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_run(data_folder, tmp_path, patients, one_normal):
     (tmp_path / "data").symlink_to(data_folder)
     X, y = patients[["dose"]].to_numpy(), patients.outcome.to_numpy()
@@ -258,6 +259,7 @@ def test_the_manuals_commands_run(data_folder, tmp_path, patients, one_normal):
     assert len(pd.read_csv("folds.csv")) == 5 * 2 * 100 * 10
 
 
+@pytest.mark.slow
 def test_the_manuals_three_ways_to_analyse_framingham_agree(
     data_folder, tmp_path, monkeypatch, one_normal
 ):

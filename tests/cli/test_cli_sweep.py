@@ -56,6 +56,7 @@ def test_without_arguments_it_prints_the_papers_table(capsys):
     assert max(map(len, lines)) <= 80
 
 
+@pytest.mark.slow
 def test_blocks_add_up_to_the_librarys_sweep(data, monkeypatch):
     assert main(sweep("--repeats 3 --seed 5 -o one.csv --summary summary.csv")) == 0
     assert sorted(os.listdir()) == ["data.csv", "one.csv", "summary.csv"]
@@ -75,6 +76,7 @@ def test_block_sizes_waste_little():
     assert [command.block_size(*pair) for pair in ((10, 0), (10, 99), (101, 50))] == [1, 10, 34]
 
 
+@pytest.mark.slow
 def test_killed_three_times_equals_one_that_ran_through(data, tmp_path, capsys):
     assert main(sweep("--repeats 60 -o through.csv")) == 0
     # Each child stalls where it is to be killed: with a block's draft on disk, or the result's.

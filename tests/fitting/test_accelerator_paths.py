@@ -24,6 +24,7 @@ def pretend(monkeypatch, platform):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
 def test_same_results(name, monkeypatch):
     pretend(monkeypatch, "cpu")
     expected = PROGRAMS[name]()

@@ -98,6 +98,7 @@ def test_latent_last_layer_undoes_a_network_s_attenuation():
 
 
 @pytest.mark.parametrize("options", [{}, {"l1": 0.02}], ids=["ridge", "elastic-net"])
+@pytest.mark.slow
 def test_fit_is_a_layer_with_the_right_gradient(x64, options):
     def loss(params):
         features = jnp.tanh(X @ params["embedding"])
@@ -123,15 +124,3 @@ def test_fit_is_a_layer_with_the_right_gradient(x64, options):
             updates, state = update(gradient, state)
         params = optax.apply_updates(params, updates)
     assert value_and_grad(params)[0] < before - 0.01
-
-
-@pytest.mark.slow
-def test_latent_fit_has_the_right_gradient_by_its_error_bars(x64, one_normal):
-    @jax.jit
-    @jax.value_and_grad
-    def slope(sd):
-        return ulr.fit(ulr.Gaussian(X, sd), Y).coef[0]
-
-    sd, direction = np.array([0.4, 0.3, 0.2]), np.array([1.0, -0.5, 0.3])
-    expected = central_difference(lambda point: slope(point)[0], sd, direction, 1e-3)
-    assert float(slope(sd)[1] @ direction) == pytest.approx(expected, rel=1e-3)

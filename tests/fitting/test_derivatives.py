@@ -43,6 +43,7 @@ def digest(model):
 
 
 @pytest.mark.parametrize("solver", ["newton", "newton-cg", "nonlinear-cg", "proximal-newton"])
+@pytest.mark.slow
 def test_by_features_weights_and_penalties(solver):
     def function(x, weights, l1, l2):
         l1 = l1 if solver == "proximal-newton" else 0.0
@@ -52,6 +53,7 @@ def test_by_features_weights_and_penalties(solver):
 
 
 @pytest.mark.parametrize("multiclass", ["softmax", "vote"])
+@pytest.mark.slow
 def test_multiclass(multiclass):
     x, y = simulate(rows=60, columns=4, classes=3)
     check_derivative(
@@ -65,6 +67,7 @@ def test_firth():
     check_derivative(lambda x: digest(ulr.fit(x, Y, firth=True)), (X,), modes=())
 
 
+@pytest.mark.slow
 def test_by_sparse_values():
     pattern = BCOO.from_scipy_sparse(sp.coo_array(np.where(abs(X) > 1, X, 0)))
 
@@ -79,6 +82,7 @@ def test_second_derivative():
     check_derivative(jax.grad(lambda l2: digest(ulr.fit(X, Y, l2=l2))), (0.05,), modes=())
 
 
+@pytest.mark.slow
 def test_cross_validated_loss():
     def function(l2, factor):
         options = {"l2": l2, "penalty_factor": factor, "folds": 4, "repeats": 4}

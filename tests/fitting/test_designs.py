@@ -150,6 +150,7 @@ def mixed():
         return X, y, model, ulr.summary(model, X, y, plain=False)
 
 
+@pytest.mark.slow
 def test_what_was_learned_is_reported_in_the_callers_units(mixed):
     report = mixed[3].measurement
     assert mixed[3].units == 900 and report.validated[:2].tolist() == [200, 200]
@@ -164,6 +165,7 @@ def test_what_was_learned_is_reported_in_the_callers_units(mixed):
     assert not report.regressed.any()
 
 
+@pytest.mark.slow
 def test_a_validated_columns_interval_reaches_further_from_zero(mixed):
     table = mixed[3]
     below, above = (abs(end - table.coef) / (1.96 * table.se) for end in (table.low, table.high))
@@ -171,6 +173,7 @@ def test_a_validated_columns_interval_reaches_further_from_zero(mixed):
     assert (table.coef > 0).all() and (above[:2] > 1.001).all()
 
 
+@pytest.mark.slow
 def test_standard_errors_agree_with_the_bootstrap(mixed, one_normal):
     X, y, _, table = mixed
     with warnings.catch_warnings(action="ignore"):
@@ -178,6 +181,7 @@ def test_standard_errors_agree_with_the_bootstrap(mixed, one_normal):
     assert_allclose(table.se, drawn.se, rtol=0.2)
 
 
+@pytest.mark.slow
 def test_a_fold_learns_from_its_own_rows(mixed, one_normal):
     X, y, *_ = mixed
     ids = np.where(np.isnan(y), 1, np.arange(1000) % 2)
@@ -188,6 +192,7 @@ def test_a_fold_learns_from_its_own_rows(mixed, one_normal):
     assert_allclose(ulr.fit(X[kept], y[kept]).coef, alone.coef, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_saved_model_predicts_columns_in_any_order(mixed, tmp_path):
     X, _, model, _ = mixed
     ulr.save(tmp_path / "model.ulr", model)
@@ -196,6 +201,7 @@ def test_a_saved_model_predicts_columns_in_any_order(mixed, tmp_path):
     assert ulr.predict_proba(loaded, X[:0]).shape == (0,)
 
 
+@pytest.mark.slow
 def test_errors_of_every_kind_can_be_varied(mixed, one_normal):
     X, y, model, _ = mixed
     coef = ulr.vary_errors(model, X, y, [0.01, 1]).coef
@@ -317,6 +323,7 @@ def test_refusals(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_a_model_refuses_errors_that_it_did_not_learn():
     model = ulr.fit(ulr.Gaussian(W, 0.1), Y)
     for X in (ulr.Validated(W), ulr.Misclassified(W, 0.8, 0.9), ulr.Gaussian(W, reliability=0.5)):

@@ -124,6 +124,7 @@ def test_weights_are_repeated_rows(penalty):
 
 
 @pytest.mark.parametrize("solver", ["proximal-newton", "interior-point"])
+@pytest.mark.slow
 def test_lasso_values_and_derivatives(solver):
     def slope(l1):
         return ulr.fit(X, Y, l1=l1, weights=np.ones(80), solver=solver).coef[0]
@@ -160,6 +161,7 @@ def test_extreme_and_zero_logits():
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.slow
 def test_bad_members_do_not_spoil_a_batch(solver):
     xs = np.stack([X, Y[:, None], np.where(np.arange(80)[:, None] == 3, np.nan, X), X, X])
     ys = np.stack([Y, Y, Y, np.ones(80), np.arange(80) % 3])
@@ -214,6 +216,7 @@ def test_class_shares(multiclass):
 
 
 @pytest.mark.parametrize("multiclass", ["softmax", "vote", "normalized"])
+@pytest.mark.slow
 def test_a_class_of_one_row(multiclass):
     y = np.repeat([0, 1, 2], [20, 20, 1])
     x = np.random.default_rng(0).normal(size=(41, 2)) + y[:, None]

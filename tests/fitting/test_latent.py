@@ -28,6 +28,7 @@ def changed(array, index, value):
     return array
 
 
+@pytest.mark.slow
 def test_no_errors_give_the_plain_fit_and_small_ones_approach_it(one_normal):
     X, y = table()
     for features in (ulr.Gaussian(X, 0), ulr.Interval(X, X)):
@@ -106,6 +107,7 @@ def test_prediction_uses_each_new_rows_errors_and_matches_names(tmp_path):
         ulr.predict(model, ulr.Replicates(np.ones((3, 2, 2))))
 
 
+@pytest.mark.slow
 def test_errors_beyond_a_columns_spread_are_named():
     with pytest.warns(ulr.ConvergenceWarning, match=r"column 1 \('b'\)"):
         model = fit(sd=changed(SD, (slice(None), 1), (1.1 + SD[:, 1]) * VALUES[:, 1].std()))
@@ -138,6 +140,7 @@ def test_replicates_pool_their_error_variance():
         ulr.fit(ulr.Replicates(changed(readings, (..., slice(1, 3)), np.nan)), Y)
 
 
+@pytest.mark.slow
 def test_a_batch_matches_single_fits_and_survives_bad_members(one_normal):
     def refit(factor):
         return fit(sd=factor * jnp.asarray(SD))

@@ -60,6 +60,7 @@ def test_an_edit_of_another_shape_is_refused():
 @pytest.mark.parametrize(
     "options", [{}, {"l1": 0.01}, {"num_classes": 3, "multiclass": "vote", "l2": 0.01}]
 )
+@pytest.mark.slow
 def test_a_start_saves_steps_and_leaves_the_optimum(options):
     x, y = simulate(classes=options.get("num_classes"))
     cold = ulr.fit(x, y, **options)
@@ -83,6 +84,7 @@ def test_a_start_of_another_shape_is_refused():
         ulr.fit(X, Y, start=np.zeros(5))
 
 
+@pytest.mark.slow
 def test_a_class_missing_from_a_fold_is_named_and_the_remedy_works():
     y = np.append(2, Y[1:])
     with pytest.warns(ulr.ConvergenceWarning, match="1 of 3 fits had no training rows of class 2"):

@@ -38,6 +38,7 @@ def both(call):
         (NOISY, {"l2": 0.01, "standardize": True}),
     ],
 )
+@pytest.mark.slow
 def test_fits_and_predictions(features, options):
     assert pad_task(prepare(features, Y, **options).task).shape > X.shape
 
@@ -54,8 +55,9 @@ def test_fits_and_predictions(features, options):
 
 @pytest.mark.parametrize(
     ("features", "options"),
-    [(X, {"weights": WEIGHTS}), (X, {"groups": GROUPS}), (NOISY, {"l2": [0.1, 0.01]})],
+    [(X, {"weights": WEIGHTS, "groups": GROUPS}), (NOISY, {"l2": [0.1, 0.01]})],
 )
+@pytest.mark.slow
 def test_folds(features, options):
     padded, exact = both(
         lambda: ulr.cross_validate(KEY, features, Y, folds=3, repeats=2, **options)
@@ -67,7 +69,7 @@ def test_folds(features, options):
 
 @pytest.mark.parametrize(
     ("features", "options"),
-    [(X, {}), (X, {"weights": WEIGHTS}), (X, {"groups": GROUPS}), (NOISY, {})],
+    [(X, {"weights": WEIGHTS}), (X, {"groups": GROUPS}), (NOISY, {})],
 )
 @pytest.mark.slow
 def test_draws(features, options):

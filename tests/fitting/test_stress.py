@@ -92,6 +92,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("solver", "shape", "sparse"), CASES, ids=str)
+@pytest.mark.slow
 def test_no_fit_is_wrong_while_converged(solver, shape, sparse):
     statuses, faults = [], []
     for seed in range(SEEDS):

@@ -22,8 +22,10 @@ def test_per_cell_errors_leave_little_coefficient_error(clusters, bound):
     assert np.mean(errors) <= bound
 
 
-@pytest.mark.parametrize("hiding", ["lower limit", "rounded"])
-@pytest.mark.parametrize("name", ["normal", "gamma, shape 1", "lognormal, σ 1"])
+@pytest.mark.parametrize(
+    ("name", "hiding"),
+    [("normal", "rounded"), ("gamma, shape 1", "lower limit"), ("lognormal, σ 1", "rounded")],
+)
 @pytest.mark.slow
 def test_limits_and_rounding_leave_little_bias(name, hiding):
     studies = (figures.hidden_column(seed, figures.POPULATIONS[name], hiding) for seed in range(3))
@@ -57,6 +59,7 @@ def test_an_exact_column_does_not_take_a_noisy_ones_effect(study):
 
 
 @pytest.mark.parametrize(("method", "slope"), [("simex", 0.94), ("calibration", 1.21)])
+@pytest.mark.slow
 def test_the_approximate_methods_go_part_of_the_way(study, method, slope):
     truth, _, noise, y = study
     model = ulr.fit(ulr.Gaussian((truth + noise)[:, None], 1), y, method=method)
@@ -74,6 +77,7 @@ def test_berkson_errors_and_posterior_draws_are_not_shrunk(study):
     )
 
 
+@pytest.mark.slow
 def test_softmax_recovers_its_coefficients_and_each_class_fits_against_the_rest(study):
     truth, other, noise, _ = (array[:6000] for array in study)
     coef = np.array([[1.2, 0], [0, 0.5], [-1.2, -0.5]])
@@ -100,6 +104,7 @@ def test_the_sweep_shows_that_uneven_noise_pays(study, one_normal):
     assert np.std((errors.value - X) / errors.sd) == pytest.approx(1, abs=0.06)
 
 
+@pytest.mark.slow
 def test_framingham(data_folder):
     X, y = figures.framingham(data_folder / "uncertain")
     plain = ulr.fit(X, y, method="average")

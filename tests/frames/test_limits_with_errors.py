@@ -74,6 +74,7 @@ def test_unequal_bars_beside_limits_are_refused_with_a_remedy():
     assert_allclose(found, [*ENDS, [0.2, 0, 0, 0]])
 
 
+@pytest.mark.slow
 def test_from_a_file_to_a_fit_and_predictions(tmp_path, monkeypatch, one_normal):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)

@@ -82,6 +82,7 @@ def test_each_draw_is_scikit_learns_fit_to_its_sample(classes):
     assert len(boot.to_frame()) == 3 * (classes or 1)
 
 
+@pytest.mark.slow
 def test_sparse_lasso_draws():
     X, y = simulate(rows=80, columns=2)
     X = np.where(X > 0, X, 0)
@@ -93,6 +94,7 @@ def test_sparse_lasso_draws():
         assert_allclose(boot.coef[draw], reference.fit(X, y, counts).coef_[0], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_four_weighted_rows_behave_as_their_eighty():
     boot = ulr.bootstrap(KEY, *table())
     assert boot.coef.shape == (1000, 1)

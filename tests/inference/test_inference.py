@@ -178,6 +178,7 @@ def test_constant_column_leaves_the_rest_unchanged():
     assert_allclose(all_errors(result), [T_SE, np.nan, T_SE / 2**0.5], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_sparse_features_and_an_offset():
     features, offset = np.where(X > 0, X, 0), np.linspace(-1, 1, 80)
     result = summarise(sparse.csr_array(features), Y, offset=offset, robust=True)

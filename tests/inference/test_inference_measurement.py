@@ -87,6 +87,7 @@ def test_varied_errors_are_the_fits_to_those_errors():
     assert_allclose(ax.lines[1].get_ydata(), result.odds_ratio[:, 0], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_separate_targets_vary_as_their_own_fits_do():
     X, both = with_sd(10), np.c_[Y, Y[::-1]]
     result, alone = ulr.vary_errors(ulr.fit(X, both), X, both, [0.5]), summarise(with_sd(5))

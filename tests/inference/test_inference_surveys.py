@@ -72,6 +72,7 @@ def test_draws_have_the_variance_that_the_summary_assumes():
 
 
 @pytest.mark.parametrize("design", [{}, {"strata": STRATA}])
+@pytest.mark.slow
 def test_the_bootstrap_draws_whole_rows(design):
     boot = ulr.bootstrap(jax.random.key(0), X, Y, weights=WEIGHTS, draws=400, **design)
     # With 80 rows, refits vary somewhat more than their linear approximation.

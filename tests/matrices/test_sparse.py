@@ -53,6 +53,7 @@ def test_threads_give_the_same_layout(dense, monkeypatch):
     jax.tree.map(np.testing.assert_array_equal, threaded, expected)
 
 
+@pytest.mark.slow
 def test_every_format_gives_the_dense_fit():
     expected = ulr.fit(DENSE, Y, l2=0.01, solver="newton")
     halves = sp.coo_array(CSR / 2)

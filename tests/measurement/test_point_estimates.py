@@ -42,6 +42,7 @@ def by_definition(cell, method):
 
 
 @pytest.mark.parametrize("cell", [CELL, np.insert(CELL, [0, 3, 5], np.nan)])
+@pytest.mark.slow
 def test_known_cell(cell):
     assert_allclose(ulr.kde_bandwidth(cell), 1.79354, atol=1e-5)
     assert_allclose(ulr.kde_density(cell, 3.0), 0.14655, atol=1e-5)

@@ -37,6 +37,7 @@ WORLDS = worlds.ONE_COLUMN | worlds.PROPORTIONAL | worlds.OWN | worlds.FURTHER
         "repeats with 40% errors",
     ],
 )
+@pytest.mark.slow
 def test_the_slope_is_that_of_the_true_values(name):
     (ratio, other, intercept), statuses = truth.bias(WORLDS[name], seeds=2)
     assert set(statuses) == {"CONVERGED"}
@@ -57,6 +58,7 @@ def test_useless_cells_count_as_missing(name):
     assert truth.disagreement(worlds.EDGES[name], worlds.EDGES["missing cells"], 1).value < 1e-3
 
 
+@pytest.mark.slow
 def test_a_far_end_is_no_end():
     assert (
         truth.disagreement(*map(worlds.EDGES.get, ["top to 99999", "top to infinity"]), 1).value
@@ -93,6 +95,7 @@ def test_few_repeats_widen_the_intervals():
     assert np.mean(held) >= 0.9
 
 
+@pytest.mark.slow
 def test_a_column_of_readings_limits_and_missing_cells():
     rng = np.random.default_rng(0)
     x = np.exp(0.6 * rng.normal(size=20_000))
@@ -167,6 +170,7 @@ def test_a_saved_mixture_predicts_the_same(skewed, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_same_mixture_under_jit(skewed):
     X, y, _, model = skewed
     traced = jax.jit(ulr.fit)(X, y)
@@ -174,6 +178,7 @@ def test_the_same_mixture_under_jit(skewed):
     np.testing.assert_allclose(traced.coef, model.coef, rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_standard_errors_allow_for_the_mixture():
     fits, errors = [], []
     for seed in range(60):

@@ -34,6 +34,7 @@ def alone(x, y, held, weights=1.0, **options):
         {"l2": 0.01, "solver": "newton-cg"},
     ],
 )
+@pytest.mark.slow
 def test_each_fold_equals_that_fold_alone(options):
     cv = ulr.cross_validate(KEY, X, Y, folds=5, repeats=4, weights=WEIGHTS, **options)
     for repeat, fold in np.ndindex(4, 5):
@@ -138,6 +139,7 @@ def test_held_out_labels_do_not_leak_through_the_shared_start(case, options):
     assert_allclose(first.coef[0, 0], second.coef[0, 0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_groups_stay_together():
     def accuracy(seed, grouped):
         rng = np.random.default_rng(seed)
@@ -189,6 +191,7 @@ def test_l1_path_with_an_unpenalised_feature():
     assert_allclose(ulr.predict_proba(models[9], X), ulr.predict_proba(expected, X), atol=2e-4)
 
 
+@pytest.mark.slow
 def test_small_blocks_give_the_same_result(monkeypatch):
     whole = ulr.cross_validate(KEY, X, Y, l2=0.01, folds=7, repeats=2)
     monkeypatch.setattr("ulr_jax.selection.fold_fits.samples_per_block", lambda task: 3)

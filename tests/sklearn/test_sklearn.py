@@ -118,6 +118,7 @@ def test_grid_search_agrees():
     assert search.cv_results_["mean_test_score"][0] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_large_sparse_data_stays_sparse(monkeypatch):
     data = sparse.hstack([X * (abs(X) > 0.5), sparse.csr_array((200, 400))], "csr", np.float32)
     reference = theirs(C=1).fit(data.astype(float), Y)

@@ -15,6 +15,7 @@ X, Y = simulate(rows=90_000, columns=4)
 @pytest.mark.parametrize(
     "options", [{}, {"l1": 0.05, "standardize": True, "class_weight": "balanced"}]
 )
+@pytest.mark.slow
 def test_memory_map_reaches_the_same_optimum_in_a_few_passes(tmp_path, options):
     order = np.argsort(Y)
     x, y = X[order] + [2460000, 0, 0, 0], 2 * Y[order] - 1

@@ -142,6 +142,7 @@ def test_the_summary_tests_each_term_and_effects_go_through_them(table):
     np.testing.assert_allclose(curve.risk, [changed(params, a=a) for a in (-1, 2)], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_each_fold_learns_its_own_knots_and_the_bootstrap_keeps_them(table):
     terms, ids = "ns(age, df=3) + scale(b)", np.arange(ROWS) % 3
     cv = ulr.cross_validate(jax.random.key(0), table, table.y, terms=terms, fold_ids=ids)

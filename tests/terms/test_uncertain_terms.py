@@ -109,6 +109,7 @@ def test_classes_draws_and_berkson_errors_are_averaged_over():
     np.testing.assert_allclose(ulr.predict_proba(model, X), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_fit_is_differentiable_by_what_its_function_closes_over(study):
     X, y, _ = study
     X = X[["a", "z"]]
@@ -126,6 +127,7 @@ def test_a_fit_is_differentiable_by_what_its_function_closes_over(study):
     ("name", "tolerance"),
     [("The log, with 40% under a limit", 0.02), ("Quartiles, where the risk is smooth", 0.15)],
 )
+@pytest.mark.slow
 def test_the_fit_is_that_of_the_true_values(name, tolerance):
     """Each label is its row's risk, so that chance hides no bias."""
     world = worlds.WORLDS[name]
