@@ -33,6 +33,7 @@ def test_limits_and_rounding_leave_little_bias(name, hiding):
     assert abs(bias) < (0.05 if name == "normal" or hiding == "rounded" else 0.10)
 
 
+@pytest.mark.slow
 def test_a_model_of_intervals_predicts_from_exact_and_missing_readings():
     X, y, _ = figures.hidden_column(0, figures.POPULATIONS["lognormal, σ 1"], "lower limit")
     model = ulr.fit(X, y)

@@ -117,6 +117,7 @@ def skewed():
     return X, y, true, model
 
 
+@pytest.mark.slow
 def test_the_posterior_is_calibrated(skewed):
     X, _, true, model = skewed
     mean, sd = ulr.posterior(model, X)

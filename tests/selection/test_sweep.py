@@ -69,6 +69,7 @@ def test_parts_equal_the_whole(result):
     assert relative_error(later.log_loss[..., 0, :], result.log_loss[..., 1, :]) < 1e-6
 
 
+@pytest.mark.slow
 def test_one_program_in_bounded_memory():
     def lowered(repeats):
         def run(key, x, y, w, l1):
