@@ -81,6 +81,13 @@ def test_extreme_units_and_dates():
     )
 
 
+def test_smoothing_beside_a_wild_sample_has_finite_gradients():
+    cell = 1e9 * np.append(np.random.default_rng(0).normal(size=999), 300).astype(np.float32)
+    assert_allclose(ulr.kde_smooth(cell), smooth(cell.astype(float)), atol=2e-4 * cell.std())
+    gradient = jax.grad(lambda cell: ulr.kde_smooth(cell).mean())(cell)
+    assert gradient.sum() == pytest.approx(1, abs=1e-3)  # A shift of all moves the mean with it.
+
+
 def test_density_and_smoothing(x64):
     cells, points = np.random.default_rng(0).gamma(2, size=(3, 200)), np.linspace(0, 5, 7)
     expected = [stats.gaussian_kde(cell, 1.06 * 200**-0.2)(points) for cell in cells]

@@ -16,6 +16,10 @@ from jax.typing import ArrayLike
 from ulr_jax.programs import stage
 from ulr_jax.tracing import AnyArray, as_array, on_cpu, working_dtype
 
+_NEIGHBOURS = 6  # On each side of a node, that share its exponentials.
+_LARGEST_EXPONENT = 60.0  # Well within float32. Only samples too far off to count would pass it.
+_Sums = tuple[Array, Array]
+
 
 class Standardized(NamedTuple):
     """Samples as mean + sd · score. Scores run along the first axis, and are 0 where absent."""
@@ -110,20 +114,45 @@ def _smooth_through_nodes(cells: Standardized, nodes: int, margin: float) -> Arr
     exp(−(u − v)²/2) is proportional to ∫ exp(−(u − t)²) exp(−(v − t)²) dt, and the trapezoid rule
     converges exponentially on that. The integrand's mean is (u + v)/2, which gives the mean of v.
     """
-    points = cells.scores / cells.bandwidth[None]
+    points, width = cells.scores / cells.bandwidth[None], 2 * _NEIGHBOURS + 1
+    groups = -(-nodes // width)
     first = lax.stop_gradient(points.min(axis=0)) - margin
-    spacing = (lax.stop_gradient(points.max(axis=0)) + margin - first) / (nodes - 1)
+    spacing = (lax.stop_gradient(points.max(axis=0)) + margin - first) / (groups * width - 1)
     placed = jnp.where(cells.present, points, 1e4)
 
-    def add_node(sums: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
-        node = first + spacing * index
-        kernel = jnp.exp(-jnp.square(placed - node[None]))
-        mass = kernel.sum(axis=0)
-        return (sums[0] + kernel * mass[None], sums[1] + kernel * (mass * node)[None]), None
+    def add_group(sums: _Sums, index: Array) -> tuple[_Sums, None]:
+        more = _sums_around(placed, first + spacing * index, spacing)
+        return jax.tree.map(jnp.add, sums, more), None
 
-    zeros = jnp.zeros_like(points)
-    (total, moment), _ = lax.scan(add_node, (zeros, zeros), jnp.arange(nodes, dtype=points.dtype))
+    middles = jnp.arange(groups, dtype=points.dtype) * width + _NEIGHBOURS
+    (total, moment), _ = lax.scan(add_group, (jnp.zeros_like(points),) * 2, middles)
     return (2 * moment / jnp.where(cells.present, total, 1) - points) * cells.bandwidth[None]
+
+
+def _sums_around(points: Array, middle: Array, spacing: Array) -> _Sums:
+    """Σ kernel · mass and Σ kernel · mass · node, over the nodes around each cell's `middle` one.
+
+    At j steps from there, exp(−(g − jδ)²) = exp(−g²) · exp(2δg)ʲ · exp(−(jδ)²). So two exponentials
+    serve them all, as in Greengard and Lee's (2004) fast Gaussian gridding.
+    """
+    gap, most = points - middle[None], _LARGEST_EXPONENT / _NEIGHBOURS
+    rise = jnp.exp(jnp.clip(2 * spacing[None] * gap, -most, most))
+    # Without the barriers, every power would compute its own exponentials.
+    kernel, rise, fall = lax.optimization_barrier((jnp.exp(-gap * gap), rise, 1 / rise))
+    kernels = [kernel]
+    for _ in range(_NEIGHBOURS):
+        kernels = [kernels[0] * fall, *kernels, kernels[-1] * rise]
+    offsets = jnp.outer(jnp.arange(-_NEIGHBOURS, _NEIGHBOURS + 1, dtype=gap.dtype), spacing)
+    mass = jnp.stack([each.sum(axis=0) for each in kernels]) * jnp.exp(-2 * offsets * offsets)
+    mass, moment = lax.optimization_barrier((mass, mass * (middle[None] + offsets)))
+
+    def by_horner(coef: Array) -> Array:
+        below, above = coef[0][None], coef[-1][None]
+        for at in range(1, _NEIGHBOURS):
+            below, above = below * fall + coef[at][None], above * rise + coef[-1 - at][None]
+        return kernel * (below * fall + coef[_NEIGHBOURS][None] + above * rise)
+
+    return by_horner(mass), by_horner(moment)
 
 
 @stage

@@ -16,12 +16,16 @@ from ulr_jax.tracing import working_dtype
 FAMILIES = ("gaussian", "uniform")
 
 
-def standard_draws(key: Array, shape: tuple[int, ...], family: str) -> Array:
-    """Draws of mean 0 and variance 1. For one key, both families use the same random numbers."""
+def signed_uniform(key: Array, shape: tuple[int, ...]) -> Array:
+    """Random numbers strictly between −1 and 1."""
+    dtype = working_dtype()
+    return 2 * jax.random.uniform(key, shape, dtype) - (1 - jnp.finfo(dtype).eps)
+
+
+def standard_draws(signed: Array, family: str) -> Array:
+    """Draws of mean 0 and variance 1, from those of `signed_uniform`."""
     if family not in FAMILIES:
         raise ValueError(f"family must be one of {FAMILIES}, got {family!r}")
-    dtype = working_dtype()
-    signed = 2 * jax.random.uniform(key, shape, dtype) - (1 - jnp.finfo(dtype).eps)
     return math.sqrt(3) * signed if family == "uniform" else math.sqrt(2) * jax.lax.erf_inv(signed)
 
 
@@ -52,4 +56,5 @@ def sample(
 @stage(static=("samples", "family"))
 def _sample(key: Array, mean: Array, sd: Array, samples: int, family: str) -> Array:
     mean, sd = jnp.broadcast_arrays(mean, sd)
-    return mean[..., None] + sd[..., None] * standard_draws(key, (*mean.shape, samples), family)
+    draws = standard_draws(signed_uniform(key, (*mean.shape, samples)), family)
+    return mean[..., None] + sd[..., None] * draws

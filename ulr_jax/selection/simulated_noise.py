@@ -12,7 +12,7 @@ from ulr_jax.matrices.dense import DenseMatrix
 from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.measurement.kde import cells_per_block, standardize
 from ulr_jax.measurement.point_estimates import reduce_cells
-from ulr_jax.measurement.sampling import standard_draws
+from ulr_jax.measurement.sampling import signed_uniform, standard_draws
 from ulr_jax.tracing import map_in_blocks
 
 # A cell's sd, over w times its column's range.
@@ -38,11 +38,9 @@ def standard_estimates(
     span = 2 * math.sqrt(2 * math.log(samples + 1))
 
     def estimate(unit: Array) -> Array:
-        unit_key = jax.random.fold_in(key, unit)
+        signed = signed_uniform(jax.random.fold_in(key, unit), (samples, _CELLS_PER_KEY))
         cells = {
-            family: standardize(
-                standard_draws(unit_key, (samples, _CELLS_PER_KEY), family), complete=True
-            )
+            family: standardize(standard_draws(signed, family), complete=True)
             for family in dict.fromkeys(map(_family, methods))
         }
         return jnp.stack([reduce_cells(cells[_family(name)], name, span) for name in methods])
