@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 import ulr_jax as ulr
-from bench import dense, latent, sparse
+from bench import dense, sparse
 from bench.harness import median_time, once, show_time
 from ulr_jax.datasets import PAPER_SETS
 
@@ -45,8 +45,10 @@ def jobs():
     yield "Ridge CV, news20", partial(ulr.cross_validate, dense.KEY, X, y, l2=1e-3)
     yield "L1, news20", partial(ulr.fit, X, y, l1=5e-4)
     yield "L1, internet_ads", partial(ulr.fit, *sparse.internet_ads(), l1=2e-3)
-    values, sd, y = latent.simulate(0, 20_000)
-    yield "`latent`, 20,000 × 6", partial(ulr.fit, ulr.Gaussian(values, sd), y)
+    truth, y = dense.simulate(20_000, 6, 0.5)
+    rng = np.random.default_rng(1)
+    sd = rng.uniform(0.2, 1.2, truth.shape)
+    yield "`latent`, 20,000 × 6", partial(ulr.fit, ulr.Gaussian(rng.normal(truth, sd), sd), y)
 
 
 def serve():
