@@ -20,6 +20,7 @@ from ulr_jax.inference.units import Units, signs
 from ulr_jax.measurement.substudies import EstimatedBars, find
 from ulr_jax.population import Change, Layout, Lever, Population, Program, SmallNormal
 from ulr_jax.population.instruments.outside import outside_sizes, outside_weights
+from ulr_jax.population.population import Choices
 from ulr_jax.programs import eager, stage
 from ulr_jax.tracing import AnyArray, is_concrete, map_in_blocks, matmul
 
@@ -65,7 +66,7 @@ def through_population(
         program = populations.program_for(
             readings, population, layout, labels, spec.likelihood.exclusive, units.counts
         )
-    return _staged(task, population, params, units, layout=layout, program=program)
+    return _staged(task, population, params, units, layout, program, population.choices())
 
 
 def _equations(corrected: Task, params: Array) -> Array:
@@ -108,7 +109,7 @@ def _by_prior(corrected: Task, lever: Lever, params: Array, units: Units) -> tup
     return *jax.jacrev(equations, (0, 1))(*zeros), units.probes()
 
 
-@stage(static=("layout", "program"))
+@stage(static=("layout", "program", "choices"))
 def _staged(
     task: Task,
     population: Population,
@@ -116,7 +117,9 @@ def _staged(
     units: Units,
     layout: Layout,
     program: Program | None,
+    choices: Choices | None,
 ) -> Through:
+    population = population.knowing(choices)
     readings, labels, counts = task.features, labels_of(task.targets), units.counts
     respond = populations.respond(readings, population, layout, program, labels, counts)
     repeats, sd = None, jnp.zeros(len(layout.noisy), counts.dtype)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.nn import log_sigmoid, logsumexp
 
 from ulr_jax.likelihood.datafit import Datafit, Moments, Probe
@@ -69,7 +69,8 @@ class Latent(Datafit):
     def logit_gradients(self, params: Array) -> tuple[Array, Array]:
         """Each row's logit, (m,), and its derivative by the parameters, (d + 1, m)."""
         logits, pull = jax.vjp(self._mixed_logits, *self._moments(params))
-        by_mean, by_variance, by_draw = pull(jnp.ones_like(logits))
+        # Without the barrier, these are computed again for each entry of a row's covariance.
+        by_mean, by_variance, by_draw = lax.optimization_barrier(pull(jnp.ones_like(logits)))
         level = by_mean.sum(axis=0)[None]
         slopes = self.features.values.T * level
         slopes += self.posterior.pull_back(params[:-1], by_mean, by_variance, by_draw)

@@ -10,7 +10,7 @@ from ulr_jax.population.instruments.instrument import Instrument
 from ulr_jax.population.row_algebra import dot
 from ulr_jax.population.scale import Scale
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
-from ulr_jax.tracing import AnyArray, namespace, pytree, static
+from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static
 
 _MANY_ROWS = 2**14
 
@@ -118,6 +118,14 @@ class Form(NamedTuple):
         return (self.components > 1) | self.joint
 
 
+class Choices(NamedTuple):
+    """What a concrete population has chosen, as constants for a stage: see `Population.knowing`."""
+
+    modelled: tuple[bool, ...]
+    informative: tuple[bool, ...]
+    bent: bool
+
+
 @pytree
 class Population:
     """The distribution of the true features, in a model's scaling.
@@ -163,6 +171,26 @@ class Population:
         used, instruments = int(self.form.components), [each.trimmed() for each in self.instruments]
         whole = dataclasses.replace(self, instruments=tuple(instruments))
         return whole.with_room(used) if used == 1 or rows >= _MANY_ROWS else whole
+
+    def choices(self) -> Choices | None:
+        """None for a traced population."""
+        if not is_concrete(self):
+            return None
+        modelled, informative = self.basis.modelled.tolist(), self.form.informative.tolist()
+        return Choices(tuple(modelled), tuple(informative), bool(self.basis.scale.bent.any()))
+
+    def knowing(self, choices: Choices | None) -> "Population":
+        """With its own `choices` as NumPy arrays, so that a trace leaves out all the other ways."""
+        if choices is None:
+            return self
+        modelled, scale = np.array(choices.modelled, bool), self.basis.scale
+        if not choices.bent:
+            scale = Scale.identity(np.zeros(len(modelled), self.basis.unit.dtype))
+        return dataclasses.replace(
+            self,
+            basis=self.basis._replace(modelled=modelled, scale=scale),
+            form=self.form._replace(informative=np.array(choices.informative, bool)),
+        )
 
     def resized(self, columns: int) -> "Population":
         """One population or a batch, with columns of exact zeros added at the end, or cut off."""

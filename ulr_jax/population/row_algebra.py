@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array, lax
 
 from ulr_jax import linalg
-from ulr_jax.tracing import AnyArray, contract, matmul, namespace, repeat_along
+from ulr_jax.tracing import AnyArray, contract, matmul, namespace, on_cpu, repeat_along
 
-_LARGEST_SWEPT = 32
+_LARGEST_SWEPT, _MOST_UNROLLED = 32, 12
 
 Pair = tuple[AnyArray, AnyArray]
 
@@ -47,6 +47,9 @@ def times(matrices: AnyArray, vectors: AnyArray) -> AnyArray:
     """Each row's symmetric matrix times its vector, (k, m)."""
     if matrices.shape[-1] == 1:
         return dot(matrices[..., 0], vectors)
+    if on_cpu() and len(vectors) <= _MOST_UNROLLED:
+        # A CPU takes several times as long over one reduction with a broadcast in it.
+        return sum(matrices[at] * vectors[at][None] for at in range(len(vectors)))
     return total(matrices * stretch(vectors, matrices.shape[1], 1))
 
 

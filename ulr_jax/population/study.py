@@ -202,7 +202,7 @@ def localise(readings: Readings, population: Population, layout: Layout) -> Loca
 
     values = readings.values.T[exact]
     design = covariates = design_of(values, basis, layout)
-    if not surely_none(newly):
+    if not (surely_none(~modelled) or surely_none(newly)):
         # Such a column is normal given the rest, and passes its uncertainty on through the slopes.
         among = (at[:, None] == exact[None]).astype(dtype)
         picked = xp.where(newly[:, None], among, 0)
