@@ -8,6 +8,7 @@ import numpy as np
 
 from ulr_jax.population.instruments.instrument import Instrument
 from ulr_jax.population.row_algebra import dot
+from ulr_jax.population.rows import to_host
 from ulr_jax.population.scale import Scale
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
 from ulr_jax.tracing import AnyArray, is_concrete, namespace, pytree, static
@@ -173,11 +174,12 @@ class Population:
         return whole.with_room(used) if used == 1 or rows >= _MANY_ROWS else whole
 
     def choices(self) -> Choices | None:
-        """None for a traced population."""
-        if not is_concrete(self):
+        """None if they are traced."""
+        modelled, informative = self.basis.modelled, self.form.informative
+        if not is_concrete(modelled, informative):
             return None
-        modelled, informative = self.basis.modelled.tolist(), self.form.informative.tolist()
-        return Choices(tuple(modelled), tuple(informative), bool(self.basis.scale.bent.any()))
+        bent = not is_concrete(self.basis.scale) or bool(to_host(self.basis.scale).bent.any())
+        return Choices(tuple(modelled.tolist()), tuple(informative.tolist()), bent)
 
     def knowing(self, choices: Choices | None) -> "Population":
         """With its own `choices` as NumPy arrays, so that a trace leaves out all the other ways."""

@@ -16,7 +16,7 @@ from ulr_jax.population.conditioning import Conditional, Evidence, condition
 from ulr_jax.population.counts import reweigh
 from ulr_jax.population.instruments.learning import calibrated, known_part
 from ulr_jax.population.instruments.prevalence import Prevalence
-from ulr_jax.population.population import Population, placement
+from ulr_jax.population.population import Choices, Population, placement
 from ulr_jax.population.row_algebra import diagonal, dot, outer, stretch, total
 from ulr_jax.population.rows import branch, log_softmax, map_leading, on_host, suits_numpy, to_host
 from ulr_jax.population.scale import Scale
@@ -99,7 +99,7 @@ def continuous_features(
     with on_host(*inputs) as now:
         if now:
             return _posterior(*to_host(inputs), layout, even)
-    return _staged(*inputs, layout=layout, even=even)
+    return _staged(*inputs, layout=layout, even=even, choices=population.choices())
 
 
 def layout_for(readings: Readings, population: Population) -> Layout:
@@ -293,7 +293,7 @@ def _in_scaled_units(
 _staged_moments = stage(_moments, static=("size",))
 
 
-@stage(static=("layout", "even"))
+@stage(static=("layout", "even", "choices"))
 def _staged(
     readings: Readings,
     population: Population,
@@ -301,6 +301,7 @@ def _staged(
     counts: jax.Array | None,
     layout: Layout,
     even: tuple[int, ...],
+    choices: Choices | None,
 ) -> Posterior:
     readings = jax.tree.map(jnp.asarray, readings)
-    return _posterior(readings, population, labels, counts, layout, even)
+    return _posterior(readings, population.knowing(choices), labels, counts, layout, even)

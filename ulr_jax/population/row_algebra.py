@@ -48,8 +48,10 @@ def times(matrices: AnyArray, vectors: AnyArray) -> AnyArray:
     if matrices.shape[-1] == 1:
         return dot(matrices[..., 0], vectors)
     if on_cpu() and len(vectors) <= _MOST_UNROLLED:
-        # A CPU takes several times as long over one reduction with a broadcast in it.
-        return sum(matrices[at] * vectors[at][None] for at in range(len(vectors)))
+        # A CPU takes several times as long over one reduction with a broadcast in it. Without
+        # the barrier, each user of the sum would compute it again.
+        result = sum(matrices[at] * vectors[at][None] for at in range(len(vectors)))
+        return result if isinstance(result, np.ndarray) else lax.optimization_barrier(result)
     return total(matrices * stretch(vectors, matrices.shape[1], 1))
 
 
