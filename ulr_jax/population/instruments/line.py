@@ -14,9 +14,7 @@ import numpy as np
 
 from ulr_jax import linalg
 from ulr_jax.measurement.description import safe_sqrt
-from ulr_jax.population.instruments.instrument import (
-    ratio,
-)
+from ulr_jax.population.instruments.instrument import ratio
 from ulr_jax.population.instruments.misfit import Misfit, is_differential, is_normal, misfit
 from ulr_jax.population.instruments.selection import chances, gram, reweighted, standardised
 from ulr_jax.population.row_algebra import dot, stretch
@@ -42,6 +40,8 @@ class Rows(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One column's part of a `Calibration` and of `Learned`; its misfit; and of its `_Choice`."""
+
     offset: AnyArray
     slope: AnyArray
     bias: AnyArray
