@@ -16,6 +16,8 @@ from bench.harness import data_file, objective, race
 
 def news20():
     X, labels = load_svmlight_file(str(data_file("sparse/news20_train.libsvm.gz")))
+    # scikit-learn's coordinate descent takes no 64-bit indices.
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return X, labels.astype(int) - 1
 
 
