@@ -9,6 +9,7 @@ from ulr_jax import linalg
 from ulr_jax.tracing import AnyArray, contract, matmul, namespace, on_cpu, repeat_along
 
 _LARGEST_SWEPT, _MOST_UNROLLED = 32, 12
+_WORTH_UNROLLING = 2**14  # Numbers. With fewer, it would only add to what is compiled.
 
 Pair = tuple[AnyArray, AnyArray]
 
@@ -47,7 +48,7 @@ def times(matrices: AnyArray, vectors: AnyArray) -> AnyArray:
     """Each row's symmetric matrix times its vector, (k, m)."""
     if matrices.shape[-1] == 1:
         return dot(matrices[..., 0], vectors)
-    if on_cpu() and len(vectors) <= _MOST_UNROLLED:
+    if on_cpu() and len(vectors) <= _MOST_UNROLLED and matrices.size >= _WORTH_UNROLLING:
         # A CPU takes several times as long over one reduction with a broadcast in it. Without
         # the barrier, each user of the sum would compute it again.
         result = sum(matrices[at] * vectors[at][None] for at in range(len(vectors)))
