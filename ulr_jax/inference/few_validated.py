@@ -2,8 +2,8 @@
 
 Such a feature's coefficient β is a ratio, whose denominator those rows estimate. A denominator that
 comes out too large shrinks both β and its standard error, so Wald's interval stops short of the
-larger effects. If the first stage adds the error s, Fieller's (1954) limit for that part lies
-z s / (1 − z r) further from zero, where r is the denominator's relative error s / |β|. It is joined
+larger effects. If the first stage adds the error s, Fieller's (1954) far margin for that part is
+z s / (1 − z r), not z s, where r is the denominator's relative error s / |β|. It is joined
 with the rest of the error as in `few_repeats`. The end nearer zero stays, and agrees with the test.
 """
 

@@ -18,9 +18,8 @@ from ulr_jax.fitting import Task, TrainingSet, correct, for_each_target, labels_
 from ulr_jax.inference.influence import Indirect, block_size, equations_of
 from ulr_jax.inference.units import Units, signs
 from ulr_jax.measurement.substudies import EstimatedBars, find
-from ulr_jax.population import Change, Layout, Lever, Population, Program, SmallNormal
+from ulr_jax.population import Change, Choices, Layout, Lever, Population, Program, SmallNormal
 from ulr_jax.population.instruments.outside import outside_sizes, outside_weights
-from ulr_jax.population.population import Choices
 from ulr_jax.programs import eager, stage
 from ulr_jax.tracing import AnyArray, is_concrete, map_in_blocks, matmul
 
