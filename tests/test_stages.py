@@ -72,7 +72,7 @@ def test_a_summary_without_one_row_compiles_nothing():
     ("call", "stages", "kernels"),
     [
         (lambda: ulr.fit(X, Y), 1, 125),
-        (lambda: ulr.fit(NOISY, Y), 1, 210),
+        (lambda: ulr.fit(NOISY, Y), 1, 190),
         (lambda: ulr.cross_validate(KEY, X, Y, l2=0.01, repeats=10), 1, 350),
     ],
     ids=["plain", "corrected", "cross-validation"],

@@ -103,3 +103,13 @@ def test_softmax_probabilities_are_close_to_monte_carlo(classes, tolerance):
     drawn = Posterior(means, np.zeros((0, 3)), np.zeros((1, 0, 1)), deviations=draws)
     fit = dataclasses.replace(fit, posterior=drawn, roots=Roots.of(drawn))
     np.testing.assert_allclose(softmax(logits(fit, params).T, axis=1), expected, atol=1e-4)
+
+
+def test_higher_derivatives_match_finite_differences(x64):
+    """They come from a recurrence, not from automatic differentiation."""
+    point, step = np.array([-0.7, 1.3]), 1e-5
+    second = jax.jit(jax.hessian(lambda at: latent_loss(at[0], at[1], 1.0)))
+    first = jax.jit(jax.grad(lambda at: latent_loss(at[0], at[1], 1.0)))
+    for function, derivative in ((first, second), (second, jax.jit(jax.jacfwd(second)))):
+        slopes = [function(point + each) - function(point - each) for each in step * np.eye(2)]
+        np.testing.assert_allclose(derivative(point), np.stack(slopes) / (2 * step), atol=1e-8)

@@ -1,5 +1,6 @@
 """The mean of the logistic function over a normal logit, and the loss that it gives."""
 
+import functools
 import math
 
 import jax
@@ -43,14 +44,45 @@ def _mixture(mean: Array, variance: Array) -> Array:
 def _mixture_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """Summed over the probits at once, so that a backward pass holds two numbers a row, not 32."""
-    by_mean = by_variance = jnp.zeros_like(primals[0])
+    first, second = _derivatives(1, *primals)
+    return _mixture(*primals), first * tangents[0] + second / 2 * tangents[1]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _derivatives(order: int, mean: Array, variance: Array) -> tuple[Array, Array]:
+    """Those of `_mixture` by the mean, of this order and the next, by Hermite's recurrence.
+
+    They are all that is needed: by the heat equation, one by the variance is half of two by the
+    mean.
+    """
+    dtype = mean.dtype
+    wide = dtype if dtype.itemsize >= 4 else jnp.float32
+    # XLA compiles a kernel for each exponential that two results share. Hence the barriers, which
+    # keep the orders apart, and one complex result.
+    mean, variance, _ = lax.optimization_barrier((mean.astype(wide), variance.astype(wide), order))
+    sums = [jnp.zeros_like(mean)] * 2
     for weight, slope in PROBITS:
-        width = lax.rsqrt(primals[1] + slope**-2)
-        score = primals[0] * width
-        density = weight / math.sqrt(2 * math.pi) * jnp.exp(-score * score / 2) * width
-        by_mean, by_variance = by_mean + density, by_variance - density * score * width / 2
-    return _mixture(*primals), by_mean * tangents[0] + by_variance * tangents[1]
+        width = lax.rsqrt(variance + slope**-2)
+        score = mean * width
+        lower, upper = 0.0, weight / math.sqrt(2 * math.pi) * jnp.exp(-score * score / 2) * width
+        for degree in range(order):
+            lower, upper = (
+                upper,
+                -width * (score * upper + (degree * width * lower if degree else 0)),
+            )
+        sums = [sums[0] + lower, sums[1] + upper]
+    both = lax.optimization_barrier(lax.complex(*sums))
+    return both.real.astype(dtype), both.imag.astype(dtype)
+
+
+@_derivatives.defjvp
+def _derivatives_jvp(
+    order: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    own, second = _derivatives(order, *primals)
+    third, fourth = _derivatives(order + 2, *primals)
+    mean, variance = tangents[0], tangents[1] / 2
+    return (own, second), (second * mean + third * variance, third * mean + fourth * variance)
 
 
 def _log_mixture(mean: Array, variance: Array) -> Array:
