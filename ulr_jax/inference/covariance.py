@@ -20,6 +20,7 @@ from ulr_jax.inference.checks import Surface, examine
 from ulr_jax.inference.curvature import Whitening, square_root, whiten
 from ulr_jax.inference.influence import (
     Indirect,
+    Variance,
     block_size,
     equations_of,
     lasso,
@@ -48,6 +49,17 @@ class Fitted(NamedTuple):
     indirect: Indirect | None
 
 
+class FirstStage(NamedTuple):
+    """What estimating the population adds to each reported value's variance, (P,).
+
+    `freedom` is about how many units that rests on: (Σ u²)² / Σ u⁴ for their influences u, after
+    Satterthwaite (1946).
+    """
+
+    variance: AnyArray
+    freedom: AnyArray
+
+
 class Errors(NamedTuple):
     """For one model. Coefficients are in the scaling's scale, intercepts at the caller's zero.
 
@@ -59,7 +71,7 @@ class Errors(NamedTuple):
         matches: Whether the parameters are the fit to these data.
         directions: (n, ...) changes of the parameters, whose squares sum to their covariance.
         by_variance: (·, P): how the reported values move with `Indirect.variances`.
-        first_stage: (P,): what estimating the population adds to their variances.
+        first_stage: The population's part in their variances.
         inflation: The small-sample factor that the covariance includes.
         surface: The likelihood around the optimum.
     """
@@ -71,7 +83,7 @@ class Errors(NamedTuple):
     matches: Array
     directions: Array
     by_variance: Array | None
-    first_stage: Array | None
+    first_stage: FirstStage | None
     inflation: Array
     surface: Surface
 
@@ -166,8 +178,7 @@ def _errors(
     by_variance = first_stage = None
     if variance.by_variance is not None:
         by_variance = matmul(variance.by_variance, reported)
-        added = matmul(variance.total - variance.own, reported)
-        first_stage = inflation * (reported * added).sum(axis=0)
+        first_stage = _first_stage(variance, reported, units, inflation)
     return Errors(
         values=report(params).reshape(params.shape),
         covariance=(covariance + covariance.T) / 2,
@@ -180,6 +191,16 @@ def _errors(
         inflation=jnp.asarray(inflation, params.dtype),
         surface=examine(problem, member, params, whitening, report, covariance, units, block),
     )
+
+
+def _first_stage(
+    variance: Variance, reported: Array, units: Units, inflation: AnyArray
+) -> FirstStage:
+    assert variance.by_row is not None
+    added = (reported * matmul(variance.total - variance.own, reported)).sum(axis=0)
+    unit = lax.rsqrt(jnp.where(added > 0, added, 1))
+    fourth = jax.vmap(units.fourth_power)(matmul((reported * unit[None]).T, variance.by_row))
+    return FirstStage(inflation * added, 1 / jnp.maximum(fourth, 1e-4))
 
 
 def _contrast(problem: Problem, params: Array, reference: int | None) -> Callable[[Array], Array]:

@@ -9,13 +9,15 @@ from jax import Array, lax
 
 from ulr_jax.fitting import Model, Task, correct, logit_between, params_in, row_counts
 from ulr_jax.inference.checks import Surface
-from ulr_jax.inference.covariance import Errors, Fitted, errors_of
+from ulr_jax.inference.covariance import Errors, FirstStage, Fitted, errors_of
 from ulr_jax.inference.distributions import critical_value, module_for, normal_p_value
 from ulr_jax.inference.terms import Flag
 from ulr_jax.inference.two_stage import Repeats, through_population
 from ulr_jax.inference.units import Design, Units
 from ulr_jax.matrices.scaling import Scaling
+from ulr_jax.measurement.substudies import find
 from ulr_jax.population import Change
+from ulr_jax.population.instruments.validation import Calibration
 from ulr_jax.programs import stage
 from ulr_jax.status import Status
 from ulr_jax.tracing import AnyArray, is_concrete
@@ -53,7 +55,8 @@ class Measured(NamedTuple):
     penalised: AnyArray
     surface: Surface
     by_variance: AnyArray | None
-    first_stage: AnyArray | None
+    first_stage: FirstStage | None
+    """Only for a model with validated columns."""
     params: AnyArray
     status: AnyArray
     units: AnyArray
@@ -61,6 +64,11 @@ class Measured(NamedTuple):
     repeats: Repeats | None = None
     freedom: AnyArray | None = None
     """Of each value's error, if that is Student's t: under Rubin's rules."""
+
+
+def validated_columns(model: Model) -> tuple[int, ...]:
+    instrument = find(Calibration, model.population.instruments) if model.population else None
+    return () if instrument is None else instrument.columns
 
 
 def measure(
@@ -72,6 +80,7 @@ def measure(
     # The same rows in another order or form have another scaling.
     params = _params_in(task.scaling, model.coef, model.centred_intercept, model.scaling)
     corrected = correct(task, population=model.population)[0]
+    validated = bool(validated_columns(model))
 
     def for_units(groups: AnyArray | None, strata: AnyArray | None, robust: bool) -> Measured:
         units, through = Units(row_counts(task), groups, strata), None
@@ -79,7 +88,7 @@ def measure(
             through = through_population(task, corrected, model.population, params, units)
         fitted = Fitted(params, status, model.objective, through and through.indirect)
         measured, inflation = _measure(
-            corrected, fitted, model.scaling, units, robust, reference, separated
+            corrected, fitted, model.scaling, units, robust, reference, separated, validated
         )
         if through is None:
             return measured
@@ -104,7 +113,7 @@ def measure(
 _params_in = stage(params_in)
 
 
-@stage(static=("robust", "reference", "separated"))
+@stage(static=("robust", "reference", "separated", "validated"))
 def _measure(
     task: Task,
     fitted: Fitted,
@@ -113,6 +122,7 @@ def _measure(
     robust: bool,
     reference: int | None,
     separated: bool,
+    validated: bool,
 ) -> tuple[Measured, Array]:
     status = fitted.status
     assert status is not None
@@ -130,7 +140,7 @@ def _measure(
         errors.penalised,
         errors.surface,
         errors.by_variance,
-        errors.first_stage,
+        errors.first_stage if validated else None,
     )
     return Measured(*parts, fitted.params, status, units.number(), changes), errors.inflation
 

@@ -40,12 +40,14 @@ class Variance(NamedTuple):
         own: The same, were the population known.
         shifts: (PROBES, P): how the parameters move with the population; or None.
         by_variance: (·, P): how they move with `Indirect.variances`; or None.
+        by_row: (P, m): how they move with each row's count, through the population; or None.
     """
 
     total: Array
     own: Array
     shifts: Array | None = None
     by_variance: Array | None = None
+    by_row: Array | None = None
 
 
 def lasso(problem: Problem) -> Array:
@@ -121,4 +123,5 @@ def variance_of(
         pull = jax.linear_transpose(push, units.counts)
         direct = -map_in_blocks(lambda column: pull(column)[0], root.T, block)
         own, total = gram(direct), gram(direct + rows)
-    return Variance(total + matmul(by_variance, by_variance.T), own, shifts.T, by_variance.T)
+    total += matmul(by_variance, by_variance.T)
+    return Variance(total, own, shifts.T, by_variance.T, rows)

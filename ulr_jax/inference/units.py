@@ -70,6 +70,14 @@ class Units(NamedTuple):
         weighted = jax.ops.segment_sum(self.counts, self.groups, len(self.groups)) > 0
         return weighted.sum().astype(self.counts.dtype)
 
+    def fourth_power(self, influence: Array) -> Array:
+        """The sum over the units of their influence to that power."""
+        if self.groups is None:
+            return jnp.sum(self.counts * influence**4)
+        return jnp.sum(
+            jax.ops.segment_sum(self.counts * influence, self.groups, len(influence)) ** 4
+        )
+
     def correction(self, parameters: Array) -> Array | float:
         """The usual small-sample factor of clustered variances. A survey's is part of `vary`."""
         if self.groups is None or self.strata is not None:
