@@ -139,7 +139,9 @@ def _staged(
         jax.vjp(equations, none)[1],
         jax.linear_transpose(respond, counts, growth),
     )
-    eye, block = jnp.eye(params.size, dtype=counts.dtype), block_size(task, params)
+    eye = jnp.eye(params.size, dtype=counts.dtype)
+    # A direction holds each row's covariance once for every component that there is room for.
+    block = max(1, block_size(task, params) // len(population.mixture.gates))
     rows, by_growth = map_in_blocks(lambda unit: by_counts(by_change(unit)[0]), eye, block)
 
     probes = units.probes()
