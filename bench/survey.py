@@ -1,6 +1,10 @@
-"""Every public function, first call and warm, on awkward shapes: `python -m bench.survey`."""
+"""Every public function, first call and warm, on awkward shapes: `python -m bench.survey`.
+
+With words after that, it times only the functions whose rows hold one.
+"""
 
 import functools
+import sys
 import tempfile
 import warnings
 
@@ -62,7 +66,7 @@ def by_shape():
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def by_function():
+def by_function(words):
     X, y = dense.simulate(3000, 12, 0.5, np.float64)
     rng = np.random.default_rng(0)
     noisy = ulr.Gaussian(X, rng.uniform(0.05, 0.4, X.shape))
@@ -76,6 +80,11 @@ def by_function():
     draws, estimator = ulr.bootstrap(KEY, X, y), ulr_jax.sklearn.LogisticRegression()
     sheet, csv = frame.assign(label=y), f"{folder.name}/table.csv"
     samples, logits = np.tile(readings[:300], 25), X[:, 0]
+    checked = np.where(rng.random((3000, 1)) < 0.1, X[:, :1], np.nan)
+    validated = ulr.join(ulr.Validated(readings[:, :1, 0], checked), X[:, 1:])
+    misread = ulr.join(ulr.Misclassified(readings[:, :1, 0] > 0, 0.9, 0.9), X[:, 1:])
+    reduced = ulr.summary(ulr.fit(X[:, :-1], y), X[:, :-1], y)
+    formula = "cr(x0, df=4) + x1 * x2"
     calls = {
         "`fit`, data frame": lambda: ulr.fit(frame, y),
         "`fit`, inside `jit`": functools.partial(jax.jit(ulr.fit), on_device, y),
@@ -89,9 +98,15 @@ def by_function():
         "`fit`, `Replicates`": lambda: ulr.fit(ulr.Replicates(readings), y),
         "`fit`, `Interval`": lambda: ulr.fit(ulr.Interval(np.floor(X), np.ceil(X)), y),
         "`fit`, `Draws`": lambda: ulr.fit(ulr.Draws(readings, used_label=False), y),
+        "`fit`, `Validated`": lambda: ulr.fit(validated, y),
+        "`fit`, `Misclassified`": lambda: ulr.fit(misread, y),
+        "`fit`, a spline and a product": lambda: ulr.fit(frame, y, terms=formula),
+        "The same, `Gaussian`": lambda: ulr.fit(noisy, y, terms=formula),
         "`fit`, SIMEX": lambda: ulr.fit(noisy, y, method="simex", key=KEY),
         "`predict`, `predict_logit`": lambda: (ulr.predict(model, X), ulr.predict_logit(model, X)),
         "`predict_proba`, `Gaussian`": lambda: ulr.predict_proba(corrected, noisy),
+        "`posterior`": lambda: ulr.posterior(corrected, noisy),
+        "`log_likelihood`, `Gaussian`": lambda: ulr.log_likelihood(corrected, noisy, y),
         "Estimator, `X_sd=`": lambda: estimator.fit(X, y, X_sd=noisy.sd),
         "`LogisticRegressionCV`": lambda: ulr_jax.sklearn.LogisticRegressionCV().fit(X, y),
         "`cross_validate`, 10 × 10": lambda: ulr.cross_validate(KEY, X, y, repeats=10),
@@ -103,6 +118,11 @@ def by_function():
         "`sweep_features`": lambda: ulr.sweep_features(KEY, X, "mle-gaussian", 0.1),
         "`summary`": lambda: ulr.summary(plain, X, y),
         "`summary`, `Gaussian`": lambda: ulr.summary(corrected, noisy, y, plain=False),
+        "`likelihood_ratio`": lambda: ulr.likelihood_ratio(table, reduced),
+        "`marginal_effects`": lambda: ulr.marginal_effects(table, X),
+        "`marginal_effects`, `Gaussian`": lambda: ulr.marginal_effects(corrected_table, noisy),
+        "`risk_curve`, `Gaussian`": lambda: ulr.risk_curve(corrected_table, noisy, 0, X[:20, 0]),
+        "`vary_errors`": lambda: ulr.vary_errors(corrected, noisy, y),
         "`predict_interval`, summary": lambda: ulr.predict_interval(table, X),
         "`predict_interval`, `Gaussian`": lambda: ulr.predict_interval(corrected_table, noisy),
         "`predict_interval`, bootstrap": lambda: ulr.predict_interval(draws, X),
@@ -137,11 +157,13 @@ def by_function():
     print("\n| On 3,000 × 12 | First call, warm |\n| --- | --- |")
     with folder:
         for name, call in calls.items():
-            jax.clear_caches()
-            print(f"| {name} | {both(call)} |", flush=True)
+            if any(word in name for word in words):
+                jax.clear_caches()
+                print(f"| {name} | {both(call)} |", flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("error", ulr.ConvergenceWarning)
-    by_shape()
-    by_function()
+    if not sys.argv[1:]:
+        by_shape()
+    by_function(sys.argv[1:] or [""])

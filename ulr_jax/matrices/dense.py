@@ -1,5 +1,6 @@
 """Features held as one array."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ulr_jax.tracing import AnyArray, mapped_axes, matmul, on_cpu, pytree, repeat_along
+from ulr_jax.tracing import AnyArray, contract, mapped_axes, matmul, on_cpu, pytree, repeat_along
 
 LEAST_GRAM_ROWS = 1024
 _FEW_COLUMNS = 16
+_MOST_SMALL_CELLS = 2**17
 _CACHED_CELLS, _ACCELERATOR_CELLS = 2**13, 2**24
 
 _Gram = Callable[[Array, Array], Array]
@@ -26,7 +28,7 @@ class DenseMatrix:
 
     def for_batches(self) -> "DenseMatrix":
         """Adds a transposed copy of a small matrix, which a CPU would remake for every product."""
-        if on_cpu() and self.values.size <= 2**17:
+        if on_cpu() and self.values.size <= _MOST_SMALL_CELLS:
             return DenseMatrix(self.values, lax.optimization_barrier(self.values.T))
         return self
 
@@ -37,14 +39,16 @@ class DenseMatrix:
     def dot(self, vector: Array) -> Array:
         if self.transposed is not None:
             return matmul(vector, self.transposed)
-        # With the vector first, `vmap` gives one product with the batch as its leading axis.
-        contract = (((0,), (1,)), ((), ()))
-        return lax.dot_general(vector, self.values, contract, precision=lax.Precision.HIGHEST)
+        return self._product(1, vector)
 
     def transpose_dot(self, vector: Array) -> Array:
         if self.transposed is not None and self.shape[1] < _FEW_COLUMNS:
             return matmul(self.transposed, vector)
-        return matmul(vector, self.values)
+        return self._product(0, vector)
+
+    def _product(self, axis: int, vector: Array) -> Array:
+        large = on_cpu() and self.values.size > _MOST_SMALL_CELLS
+        return (_large_product if large else _vector_first)(axis, self.values, vector)
 
     def squared(self) -> "DenseMatrix":
         return DenseMatrix(jnp.square(self.values))
@@ -58,6 +62,37 @@ class DenseMatrix:
         if on_cpu():
             return _gram_in_blocks(self.values, weights, _CACHED_CELLS)
         return _accelerator_gram(self.values, weights)
+
+
+def _vector_first(axis: int, values: Array, vector: Array) -> Array:
+    """The sum along `axis`. So written, `vmap` gives one product with the batch leading."""
+    return contract(vector, values, axes=(0, axis))
+
+
+def _matrix_first(axis: int, values: Array, vector: Array) -> Array:
+    """For a CPU, on which every precision is full, but only this one has a tiled kernel."""
+    return contract(values, vector, axes=(axis, 0), precision=lax.Precision.DEFAULT)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _large_product(axis: int, values: Array, vector: Array) -> Array:
+    """For one vector, `_vector_first` takes a CPU up to twenty times as long on some shapes."""
+    cpu, other = (functools.partial(each, axis) for each in (_matrix_first, _vector_first))
+    single = custom_vmap(lambda *arrays: lax.platform_dependent(*arrays, cpu=cpu, default=other))
+
+    @single.def_vmap
+    def batch(size: int, mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        return jax.vmap(other, mapped_axes(mapped))(*arrays), True
+
+    return single(values, vector)
+
+
+@_large_product.defjvp
+def _large_product_jvp(
+    axis: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    # `custom_vmap` has no transpose, so derivatives take the plain route.
+    return jax.jvp(functools.partial(_vector_first, axis), primals, tangents)
 
 
 def even_parts(rows: int) -> int:

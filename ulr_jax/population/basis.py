@@ -281,11 +281,11 @@ def _spread(evidence: Evidence, shares: AnyArray) -> tuple[AnyArray, AnyArray, A
         return over_rows(trust * array, shares) / xp.maximum(over_rows(trust, shares), 1e-15)
 
     def reweigh(moments: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
-        trust = (1 + noise / moments[1][:, None]) ** -2
+        trust = (1 / (1 + noise / moments[1][:, None])) ** 2
         mean = average(values, trust)
         return mean, average((values - mean[:, None]) ** 2, trust) + LEAST_VARIANCE
 
     ones = xp.ones(len(values), shares.dtype)
     mean, variance = repeat(2, reweigh, (ones, ones), xp)
     excess = (values - mean[:, None]) ** 2 + LEAST_VARIANCE - noise
-    return mean, variance, average(excess, (1 + noise / variance[:, None]) ** -2) > 0
+    return mean, variance, average(excess, (1 / (1 + noise / variance[:, None])) ** 2) > 0

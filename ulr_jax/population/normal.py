@@ -60,7 +60,7 @@ class _Data(NamedTuple):
 def prior_variance(rows: Rows, weights: Weights, live: AnyArray) -> AnyArray:
     """(k,): the imaginary row's. It grows to the readings' own as the columns rival the rows."""
     xp, sd = namespace(rows, weights), rows.evidence.sd
-    trust = (1 + sd * sd) ** -2
+    trust = (1 / (1 + sd * sd)) ** 2
     typical = over_rows(trust * sd * sd, weights.shares) / xp.maximum(
         over_rows(trust, weights.shares), 1e-15
     )

@@ -92,7 +92,8 @@ def _eliminate(matrices: AnyArray) -> tuple[AnyArray, AnyArray]:
     if size == 1:
         return 1 / matrices, xp.log(variance)
     # At a unit diagonal, an exact cell and a missing one need no special case.
-    unit = outer(variance**-0.5, variance**-0.5)
+    unit = 1 / xp.sqrt(variance)  # A power takes several times as long.
+    unit = outer(unit, unit)
     scaled, eye = matrices * unit, xp.eye(size, dtype=matrices.dtype)[:, :, None]
     if size > _LARGEST_SWEPT or matrices.shape[-1] == 1:
         root = linalg.inverse_root(scaled.T)
