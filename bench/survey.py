@@ -66,7 +66,7 @@ def by_shape():
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def by_function(words):
+def by_function(chosen):
     X, y = dense.simulate(3000, 12, 0.5, np.float64)
     rng = np.random.default_rng(0)
     noisy = ulr.Gaussian(X, rng.uniform(0.05, 0.4, X.shape))
@@ -121,7 +121,7 @@ def by_function(words):
         "`likelihood_ratio`": lambda: ulr.likelihood_ratio(table, reduced),
         "`marginal_effects`": lambda: ulr.marginal_effects(table, X),
         "`marginal_effects`, `Gaussian`": lambda: ulr.marginal_effects(corrected_table, noisy),
-        "`risk_curve`, `Gaussian`": lambda: ulr.risk_curve(corrected_table, noisy, 0, X[:20, 0]),
+        "`risk_curve`, `Gaussian`": lambda: ulr.risk_curve(corrected_table, noisy, "x0", X[:20, 0]),
         "`vary_errors`": lambda: ulr.vary_errors(corrected, noisy, y),
         "`predict_interval`, summary": lambda: ulr.predict_interval(table, X),
         "`predict_interval`, `Gaussian`": lambda: ulr.predict_interval(corrected_table, noisy),
@@ -157,7 +157,7 @@ def by_function(words):
     print("\n| On 3,000 × 12 | First call, warm |\n| --- | --- |")
     with folder:
         for name, call in calls.items():
-            if any(word in name for word in words):
+            if any(word in name for word in chosen):
                 jax.clear_caches()
                 print(f"| {name} | {both(call)} |", flush=True)
 

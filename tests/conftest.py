@@ -11,7 +11,7 @@ import pytest
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Workers inherit these. Each has one core, and the compiler spends a sixth of its time in malloc.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4000")
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1")
 # An implicit broadcast or a silent change of precision is an error in every test.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

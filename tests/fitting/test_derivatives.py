@@ -25,17 +25,15 @@ def check_derivative(function, point, modes=("forward", "reverse")):
     rng = np.random.default_rng(0)
     point = jax.tree.map(jnp.asarray, point)
     direction = jax.tree.map(lambda leaf: leaf * rng.normal(size=leaf.shape), point)
-    function = jax.jit(function)
+    both = jax.jit(jax.value_and_grad(function, range(len(point))))
     ahead, behind = (
-        function(*jax.tree.map(lambda p, d, h=h: p + h * d, point, direction))
-        for h in (1e-5, -1e-5)
+        both(*jax.tree.map(lambda p, d, h=h: p + h * d, point, direction))[0] for h in (1e-5, -1e-5)
     )
     expected = (ahead - behind) / 2e-5
     assert abs(expected) > 1e-5
     if "forward" in modes:
-        assert_allclose(jax.jvp(function, point, direction)[1], expected, rtol=1e-4)
-    gradient = jax.grad(function, range(len(point)))(*point)
-    assert_allclose(sum(map(jnp.vdot, gradient, direction)), expected, rtol=1e-4)
+        assert_allclose(jax.jvp(jax.jit(function), point, direction)[1], expected, rtol=1e-4)
+    assert_allclose(sum(map(jnp.vdot, both(*point)[1], direction)), expected, rtol=1e-4)
 
 
 def digest(model):
@@ -49,7 +47,9 @@ def test_by_features_weights_and_penalties(solver):
         l1 = l1 if solver == "proximal-newton" else 0.0
         return digest(ulr.fit(x, Y, weights=weights, l1=l1, l2=l2, standardize=True, solver=solver))
 
-    check_derivative(function, (X, np.linspace(0.5, 2, 60), 0.05, 0.02))
+    # The derivative is implicit, so it differs only between direct and iterative solvers.
+    modes = ("forward", "reverse") if solver in ("newton-cg", "proximal-newton") else ()
+    check_derivative(function, (X, np.linspace(0.5, 2, 60), 0.05, 0.02), modes)
 
 
 @pytest.mark.parametrize("multiclass", ["softmax", "vote"])

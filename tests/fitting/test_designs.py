@@ -244,6 +244,16 @@ def test_a_sound_instrument_keeps_its_line(one_normal):
 
 
 @pytest.mark.slow
+def test_a_first_stage_that_rests_on_few_wild_readings_reaches_further(one_normal):
+    X, y, *_ = study("odd instrument, a tenth are wild; z noisy, by reading", rows=3000)
+    table = ulr.summary(ulr.fit(X, y), X, y, plain=False)
+    coef, se = table.coef[0], table.se[0]
+    fiellers = 1.96 * se / (1 - 1.96 * se / coef)  # Were all the error the first stage's.
+    print(coef, se, table.high[0] - coef, fiellers)
+    assert table.high[0] - coef > fiellers and coef - table.low[0] == pytest.approx(1.96 * se, 0.01)
+
+
+@pytest.mark.slow
 def test_an_odd_instrument_is_saved_traced_and_resampled(one_normal, tmp_path):
     X, y, *_ = study("odd instrument, it has a floor; z noisy, by reading", rows=3000)
     model = ulr.fit(X, y)

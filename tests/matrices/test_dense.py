@@ -19,7 +19,8 @@ def test_products_batches_and_derivatives_match_numpy(name, matrix):
     vectors = RNG.normal(size=(3, matrix.shape[1])).astype(np.float32)
     expected = vectors @ matrix.T.astype(float)
     assert_allclose(jax.jit(product)(X, vectors[0]), expected[0], atol=2e-4)
-    assert_allclose(jax.vmap(product, (None, 0))(X, vectors), expected, atol=2e-4)
+    for size in (1, 3):
+        assert_allclose(jax.vmap(product, (None, 0))(X, vectors[:size]), expected[:size], atol=2e-4)
     stacked = jax.vmap(product, (0, None))(np.stack([X, -X]), vectors[0])
     assert_allclose(stacked, [expected[0], -expected[0]], atol=2e-4)
     gradient = jax.grad(lambda vector: product(X, vector).sum())(vectors[0])

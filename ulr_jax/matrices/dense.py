@@ -82,6 +82,9 @@ def _large_product(axis: int, values: Array, vector: Array) -> Array:
 
     @single.def_vmap
     def batch(size: int, mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        if size == 1:  # As in a block of one fold.
+            own = (array[0] if flag else array for flag, array in zip(mapped, arrays, strict=True))
+            return single(*own)[None], True
         return jax.vmap(other, mapped_axes(mapped))(*arrays), True
 
     return single(values, vector)
