@@ -136,7 +136,6 @@ JOBS = {
         "A corrected fit and its summary, 100,000 × 6",
         lambda x, y: summary(noisy(x), y),
         table(100_000, 6),
-        gb=16,
     ),
 }
 

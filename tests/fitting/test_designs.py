@@ -14,6 +14,7 @@ import ulr_jax as ulr
 from bench import design_worlds as worlds
 from bench.designs import WORLDS, coverage, estimates
 from ulr_jax.fitting import prepare
+from ulr_jax.inference.units import PROBES
 from ulr_jax.measurement.substudies import Visits, find
 from ulr_jax.population.instruments.chosen_repeats import repeated_by_reading
 
@@ -248,9 +249,11 @@ def test_a_first_stage_that_rests_on_few_wild_readings_reaches_further(one_norma
     X, y, *_ = study("odd instrument, a tenth are wild; z noisy, by reading", rows=3000)
     table = ulr.summary(ulr.fit(X, y), X, y, plain=False)
     coef, se = table.coef[0], table.se[0]
-    fiellers = 1.96 * se / (1 - 1.96 * se / coef)  # Were all the error the first stage's.
-    print(coef, se, table.high[0] - coef, fiellers)
-    assert table.high[0] - coef > fiellers and coef - table.low[0] == pytest.approx(1.96 * se, 0.01)
+    own = np.linalg.norm(table.changes.coef[:-PROBES, 0])  # Were the instrument known.
+    first = np.sqrt(se**2 - own**2)
+    with_normal_tails = 1.96 * np.hypot(own, first / (1 - 1.96 * first / coef))
+    assert table.high[0] - coef > 1.03 * with_normal_tails
+    assert coef - table.low[0] == pytest.approx(1.96 * se, rel=0.01)
 
 
 @pytest.mark.slow

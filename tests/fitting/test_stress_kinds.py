@@ -37,10 +37,18 @@ KINDS = {
 }
 
 
+def plain_errors(x, weights, risks, l2):
+    """The slopes' standard errors, had the true features been seen."""
+    design = np.c_[x - x.mean(axis=0), np.ones(len(x))]
+    information = design.T * (weights * risks * (1 - risks)) @ design
+    ridge = np.diag(np.append(l2 * weights.sum() * x.var(axis=0), 0))
+    return np.sqrt(np.diag(np.linalg.inv(information + ridge)))[:-1]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.slow
 def test_converged_fits_agree_with_float64(kind):
-    gaps, classes = {}, 3 if kind == "softmax" else None
+    gaps, shifts, classes = {}, {}, 3 if kind == "softmax" else None
     for seed in range(SEEDS):
         rng = np.random.default_rng(seed)
         x, y = simulate(seed, 300, 3, classes)
@@ -52,16 +60,23 @@ def test_converged_fits_agree_with_float64(kind):
         options = {"weights": weights, "l2": l2, "standardize": True, "num_classes": classes}
         options["terms"] = "ns(x0, df=2) + center(x1) * center(x2)" if kind == "terms" else None
 
-        features = KINDS[kind](x, sd, z, 10 ** rng.uniform(-8, 8, 3))
+        units = 10 ** rng.uniform(-8, 8, 3)
+        features = KINDS[kind](x, sd, z, units)
         model = ulr.fit(features, y, **options)
         probabilities = np.asarray(ulr.predict_proba(model, features))
         with jax.enable_x64(True):
             features = KINDS[kind](x, sd, z, np.ones(3))
             exact = ulr.fit(features, y, **options)
             expected = np.asarray(ulr.predict_proba(exact, features))
-        if model.converged:
-            gaps[seed] = abs(probabilities - expected).max() if exact.converged else np.inf
-            # A skewed population has many mixtures whose merits float32 cannot tell apart.
-            gaps[seed] /= 5 if kind == "gaussian" and seed % 3 == 1 else 1
-    assert len(gaps) >= 0.8 * SEEDS
+        if not model.converged:
+            continue
+        assert exact.converged, seed
+        if kind not in ("terms", "softmax") and exact.population.form.components > 2:
+            # So many components have several optima of like merit, among which rounding chooses.
+            moves = np.asarray(model.coef) * units - np.asarray(exact.coef)
+            shifts[seed] = abs(moves / plain_errors(x, weights, expected, l2)).max()
+        else:
+            gaps[seed] = abs(probabilities - expected).max()
+    assert len(gaps) + len(shifts) >= 0.8 * SEEDS and len(gaps) >= SEEDS / 2
     assert not {seed: gap for seed, gap in gaps.items() if not gap < 2e-3}
+    assert not {seed: shift for seed, shift in shifts.items() if not shift < 1 / 3}

@@ -18,6 +18,7 @@ from ulr_jax.population.scale import HUGE_BAR, Scale, fit_scale, scatter_as_sd
 from ulr_jax.population.shifted_lognormal import ShiftedLognormal
 from ulr_jax.tracing import AnyArray, namespace
 
+_USUAL_BAR = 4.0  # At most, in scaled units.
 LEAST_VARIANCE = 1e-6
 # Float32 cannot invert a covariance that is closer to singular than this allows.
 _LEAST_RIDGE = 1e-5
@@ -280,12 +281,16 @@ def _spread(evidence: Evidence, shares: AnyArray) -> tuple[AnyArray, AnyArray, A
     def average(array: AnyArray, trust: AnyArray) -> AnyArray:
         return over_rows(trust * array, shares) / xp.maximum(over_rows(trust, shares), 1e-15)
 
-    def reweigh(moments: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
-        trust = (1 / (1 + noise / moments[1][:, None])) ** 2
+    def moments(trust: AnyArray) -> tuple[AnyArray, AnyArray]:
         mean = average(values, trust)
         return mean, average((values - mean[:, None]) ** 2, trust) + LEAST_VARIANCE
 
-    ones = xp.ones(len(values), shares.dtype)
-    mean, variance = repeat(2, reweigh, (ones, ones), xp)
+    def trust_at(variance: AnyArray) -> AnyArray:
+        return (1 / (1 + noise / variance[:, None])) ** 2
+
+    # Scaled units are arbitrary within a factor of two, so the start trusts all usual bars alike.
+    # Otherwise the caller's units would sway which of several mixtures is found.
+    start = moments((_USUAL_BAR**2 / xp.maximum(noise, _USUAL_BAR**2)) ** 2)
+    mean, variance = repeat(2, lambda last: moments(trust_at(last[1])), start, xp)
     excess = (values - mean[:, None]) ** 2 + LEAST_VARIANCE - noise
-    return mean, variance, average(excess, (1 / (1 + noise / variance[:, None])) ** 2) > 0
+    return mean, variance, average(excess, trust_at(variance)) > 0
