@@ -64,12 +64,10 @@ def _derivatives(order: int, mean: Array, variance: Array) -> tuple[Array, Array
     for weight, slope in PROBITS:
         width = lax.rsqrt(variance + slope**-2)
         score = mean * width
-        lower, upper = 0.0, weight / math.sqrt(2 * math.pi) * jnp.exp(-score * score / 2) * width
-        for degree in range(order):
-            lower, upper = (
-                upper,
-                -width * (score * upper + (degree * width * lower if degree else 0)),
-            )
+        lower = weight / math.sqrt(2 * math.pi) * jnp.exp(-score * score / 2) * width
+        upper = -width * score * lower
+        for degree in range(1, order):
+            lower, upper = upper, -width * (score * upper + degree * width * lower)
         sums = [sums[0] + lower, sums[1] + upper]
     both = lax.optimization_barrier(lax.complex(*sums))
     return both.real.astype(dtype), both.imag.astype(dtype)
