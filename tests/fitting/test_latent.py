@@ -177,9 +177,10 @@ def test_derivatives_by_the_errors_and_weights_match_finite_differences(x64):
 
     derivative, point = jax.jit(jax.value_and_grad(slopes, has_aux=True)), np.array([1.0, 0.01])
     (_, components), gradient = derivative(point)
-    ends = [[derivative(point + h)[0][0] for h in (step, -step)] for step in np.eye(2) / 1e4]
+    # A longer step can reach data for which the search ends on another mixture.
+    ends = [[derivative(point + h)[0][0] for h in (step, -step)] for step in np.eye(2) / 1e6]
     assert components > 1
-    np.testing.assert_allclose(gradient, -np.diff(ends)[:, 0] / 2e-4, rtol=1e-3)
+    np.testing.assert_allclose(gradient, -np.diff(ends)[:, 0] / 2e-6, rtol=1e-3)
 
 
 @pytest.mark.slow
