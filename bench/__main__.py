@@ -23,7 +23,6 @@ JOBS = {
     "cli-start": "command_line.start_up",
     "cli-fit": "command_line.fit",
     "completion": "apps.completion",
-    "apps-scale": "apps.scale",
 }
 
 

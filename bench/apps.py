@@ -105,6 +105,10 @@ def _jobs(times):
 
 def scale(times=100):
     """One call each, compilation included. There is no peer."""
+    print("| Application | Input | Time |\n| --- | --- | --- |")
     for name, size, call in _jobs(times):
-        seconds = once(call)[1]
-        yield f"| {name} | | | {show_time(seconds)} | | | | {size} |"
+        print(f"| {name} | {size} | {show_time(once(call)[1])} |", flush=True)
+
+
+if __name__ == "__main__":
+    scale()
