@@ -12,6 +12,7 @@ import numpy as np
 
 import ulr_jax as ulr
 from bench.design_worlds import FURTHER, REQUIRED
+from bench.uncertainty_figures import header, show
 
 WORLDS = REQUIRED | FURTHER
 
@@ -55,22 +56,22 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="studies of 20,000 rows, for the bias")
     parser.add_argument("--studies", type=int, default=1000, help="of 2,000 rows, for the coverage")
     options = parser.parse_args()
-    print("| World | Bias: x, z, intercept | Its error, for x | Coverage, % | No fit |")
-    print("| --- | --- | --- | --- | --- |")
+    titles = ["Bias: x, z, intercept", "Its error, for x"] * bool(options.seeds)
+    header("World", *titles, *["Coverage, %", "No fit"] * bool(options.studies))
     missed = []
     for name, world in (WORLDS if options.further or options.words else REQUIRED).items():
         if options.words and not any(word in name for word in options.words):
             continue
-        cells, sound = [name, "", "", "", ""], True
+        cells, sound = [name], True
         if options.seeds:
             gap, se = bias(world, seeds=options.seeds)
-            cells[1:3] = ", ".join(f"{each:+.3f}" for each in gap), f"{se[0]:.3f}"
+            cells += ", ".join(f"{each:+.3f}" for each in gap), f"{se[0]:.3f}"
             sound &= np.all(abs(gap) <= np.maximum(0.05, 2 * se))
         if options.studies:
             shares, failed = coverage(world, studies=options.studies)
-            cells[3:] = ", ".join(f"{100 * share:.1f}" for share in shares), str(failed)
+            cells += ", ".join(f"{100 * share:.1f}" for share in shares), str(failed)
             sound &= np.all((shares >= 0.92) & (shares <= 0.97))
-        print("|", " | ".join(cells), "|", flush=True)
+        show(*cells)
         missed += [name] * bool(name in REQUIRED and not sound)
     sys.exit(f"Outside the limits: {'; '.join(missed)}" if missed else 0)
 
