@@ -17,7 +17,7 @@ import pandas as pd
 
 import ulr_jax as ulr
 from bench.harness import data_file
-from bench.uncertainty_figures import quasars
+from bench.uncertainty_figures import header, quasars, show
 from ulr_jax.terms.integration import Plan
 
 ERROR_SD = 0.7
@@ -187,10 +187,10 @@ def sdss():
 
 
 def table(columns, rows):
-    print(f"\n| World | {' | '.join(columns)} |\n|{' --- |' * (len(columns) + 1)}")
+    header("World", *columns, "Met")
     for name, judge in rows:
         figures, met = judge()
-        print(f"| {name} | {' | '.join(figures)} |" + ("" if met else " Missed"), flush=True)
+        show(name, *figures, "yes" if met else "**no**")
 
 
 def main():
