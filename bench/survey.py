@@ -43,6 +43,7 @@ def both(function):
 
 def peer_time(X, y, **options):
     """At a fixed tolerance: these show the scale, where `python -m bench` matches accuracy."""
+    options["random_state"] = 0  # In some orders of the columns, LIBLINEAR takes many minutes.
     with warnings.catch_warnings(action="ignore"):
         return show_time(median_time(lambda: LogisticRegression(**options).fit(X, y), 0.2))
 
