@@ -47,9 +47,7 @@ def test_by_features_weights_and_penalties(solver):
         l1 = l1 if solver == "proximal-newton" else 0.0
         return digest(ulr.fit(x, Y, weights=weights, l1=l1, l2=l2, standardize=True, solver=solver))
 
-    # The derivative is implicit, so it differs only between direct and iterative solvers.
-    modes = ("forward", "reverse") if solver in ("newton-cg", "proximal-newton") else ()
-    check_derivative(function, (X, np.linspace(0.5, 2, 60), 0.05, 0.02), modes)
+    check_derivative(function, (X, np.linspace(0.5, 2, 60), 0.05, 0.02))
 
 
 @pytest.mark.parametrize("multiclass", ["softmax", "vote"])

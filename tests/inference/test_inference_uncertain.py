@@ -7,26 +7,16 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
 import ulr_jax as ulr
-from bench.coverage import coverage, run_studies, simulate
+from bench.coverage import KINDS, coverage, run_studies
 from tests.cases import table
 
 
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.slow
-def test_intervals_cover_the_truth_in_a_thousand_studies_in_one_program(one_normal):
-    status, fits = run_studies("known errors", plain=False)
+def test_intervals_cover_the_truth_in_a_thousand_studies(kind, one_normal):
+    status, fits = run_studies(kind, plain=False)
     assert not np.any(status)
     shares = coverage(*fits["latent"][2:])
-    assert ((shares >= 0.93) & (shares <= 0.97)).all(), shares
-
-
-@pytest.mark.slow
-def test_intervals_cover_the_truth_in_a_thousand_studies_with_replicates(one_normal):
-    draw, ends = jax.jit(simulate, static_argnums=(1, 2)), []
-    for key in jax.random.split(jax.random.key(0), 1000):
-        X, y = jax.device_get(draw(key, "replicates", 1000))
-        result = ulr.summary(ulr.fit(X, y), X, y, plain=False)
-        ends.append((result.low, result.high))
-    shares = coverage(*np.swapaxes(ends, 0, 1))
     assert ((shares >= 0.93) & (shares <= 0.97)).all(), shares
 
 

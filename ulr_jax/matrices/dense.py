@@ -70,7 +70,7 @@ def _vector_first(axis: int, values: Array, vector: Array) -> Array:
 
 
 def _matrix_first(axis: int, values: Array, vector: Array) -> Array:
-    """For a CPU, on which every precision is full, but only this one has a tiled kernel."""
+    """For a CPU, where the default precision is full, and `HIGHEST` forgoes the tiled kernel."""
     return contract(values, vector, axes=(axis, 0), precision=lax.Precision.DEFAULT)
 
 
