@@ -68,6 +68,17 @@ def test_a_summary_without_one_row_compiles_nothing():
     assert compiled_by(lambda: ulr.summary(ulr.fit(X[1:], Y[1:]), X[1:], Y[1:])) == []
 
 
+def test_a_summarys_plain_fit_runs_on_the_corrected_stages_and_equals_one_of_its_own():
+    model = ulr.fit(NOISY, Y)
+    ulr.summary(model, NOISY, Y, plain=False)
+    tables = []
+    assert compiled_by(lambda: tables.append(ulr.summary(model, NOISY, Y).plain)) == []
+    own = ulr.summary(ulr.fit(X, Y), X, Y)
+    for name in ("coef", "se", "covariance", "log_likelihood"):
+        assert_allclose(getattr(tables[0], name), getattr(own, name), rtol=1e-3, atol=1e-5)
+    assert_allclose(ulr.predict_proba(tables[0].model, X), ulr.predict_proba(own.model, X), 1e-3)
+
+
 @pytest.mark.parametrize(
     ("call", "stages", "kernels"),
     [

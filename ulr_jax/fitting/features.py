@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from ulr_jax.fitting import correction, expansion
 from ulr_jax.fitting.correction import CORRECTIONS, Population, Posterior, Readings
 from ulr_jax.fitting.expansion import Unexpanded
+from ulr_jax.fitting.padding import NARROWEST, choose_shape
 from ulr_jax.fitting.spec import Spec
 from ulr_jax.fitting.task import Task, row_counts
 from ulr_jax.likelihood.datafit import Datafit
@@ -171,6 +172,10 @@ def correct(
     if isinstance(readings, Unexpanded):
         own = readings.expand(task.scaling, counts)
         return dataclasses.replace(task, features=own, weights=counts), None
+    if isinstance(readings, DenseMatrix):  # From `in_corrected_form`.
+        known = np.ones(task.shape[1], bool), np.True_, np.True_, None
+        features = Corrected(Posterior.certain(readings.values), *known)
+        return dataclasses.replace(task, features=features, weights=counts, key=None), None
     if population is None:
         population = correction.fit_population(task, counts, resampled)
     population, terms = population.resized(readings.shape[1]), task.spec.terms
@@ -200,6 +205,22 @@ def correct(
     # Only SIMEX draws. Without the key, folds and single fits share their compiled solver.
     key = task.key if simex else None
     return dataclasses.replace(task, features=features, weights=counts, key=key), population
+
+
+def in_corrected_form(plain: Task, corrected: Task, population: Population) -> Task:
+    """A concrete plain task as one whose errors are all zero, if that shares compiled stages.
+
+    It then runs on those of the `corrected` task for the same rows, which has this population.
+    """
+    spec, readings = corrected.spec, corrected.features
+    shape = choose_shape(readings)
+    usual = spec.method == "latent" and spec.outcome == "binary" and spec.terms is None
+    normal = population.form.components == 1 and not readings.spreads and not readings.deviations
+    # The covariances grow as the square of the width, and every warm call pays for them.
+    narrow = shape is not None and shape.roomy and shape.columns <= NARROWEST
+    if not (usual and normal and narrow and readings.noisy):
+        return plain
+    return dataclasses.replace(plain.with_spec(method="latent"), tactics=corrected.tactics)
 
 
 def make_datafit(

@@ -18,6 +18,7 @@ from ulr_jax.matrices.scaling import Scaling
 from ulr_jax.programs import eager
 from ulr_jax.tracing import AnyArray, on_cpu, round_up
 
+NARROWEST = 8
 _SMALL_ROWS, _SMALL_COLUMNS = 4096, 16
 _TINY_CELLS = 2**14  # A plain fit to so few spends most of its time outside the solver.
 _MOST_PLAIN_CELLS, _MOST_CELLS = 2**18, 2**20
@@ -48,7 +49,7 @@ def choose_shape(features: Any, batch: bool = False, coarse: bool = False) -> Sh
     if not all(isinstance(array, np.ndarray) for array in arrays):
         return None
     small = rows <= _SMALL_ROWS and columns <= _SMALL_COLUMNS
-    wider = max(8, -(-columns // 4) * 4) if small else columns
+    wider = max(NARROWEST, -(-columns // 4) * 4) if small else columns
     if (coarse or not plain) and small:
         return Shape(next(size for size in (256, 1024, 4096) if size >= rows), wider, True)
     if plain and not batch and rows * columns <= _TINY_CELLS:

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ulr_jax.fitting import Model, Task, correct, logit_between, params_in, row_counts
+from ulr_jax.fitting import Model, Task, correct, has_errors, logit_between, params_in, row_counts
 from ulr_jax.inference.checks import Surface
 from ulr_jax.inference.covariance import Errors, FirstStage, Fitted, errors_of
 from ulr_jax.inference.distributions import critical_value, module_for, normal_p_value
+from ulr_jax.inference.influence import Indirect
 from ulr_jax.inference.terms import Flag
 from ulr_jax.inference.two_stage import Repeats, through_population
 from ulr_jax.inference.units import Design, Units
@@ -86,7 +87,10 @@ def measure(
         units, through = Units(row_counts(task), groups, strata), None
         if model.population is not None:
             through = through_population(task, corrected, model.population, params, units)
-        fitted = Fitted(params, status, model.objective, through and through.indirect)
+        indirect = None if through is None else through.indirect
+        if model.population is None and has_errors(task):  # See `in_corrected_form`.
+            indirect = Indirect.none(params, task.shape[0])
+        fitted = Fitted(params, status, model.objective, indirect)
         measured, inflation = _measure(
             corrected, fitted, model.scaling, units, robust, reference, separated, validated
         )

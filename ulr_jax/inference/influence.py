@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ulr_jax.devices import block_cells
 from ulr_jax.fitting import Task, TrainingSet, has_errors, penalised_problem, solve
-from ulr_jax.inference.units import Units
+from ulr_jax.inference.units import PROBES, Units
 from ulr_jax.solvers.problem import Problem
 from ulr_jax.tracing import AnyArray, map_in_blocks, matmul
 
@@ -30,6 +31,10 @@ class Indirect(NamedTuple):
     rows: AnyArray
     variances: AnyArray
     moves: AnyArray
+
+    @staticmethod
+    def none(params: AnyArray, rows: int) -> "Indirect":
+        return Indirect(*(np.zeros((params.size, n), params.dtype) for n in (rows, 0, PROBES)))
 
 
 class Variance(NamedTuple):

@@ -19,6 +19,7 @@ from ulr_jax.fitting import (
     check_predictable,
     fit_task,
     imputations_of,
+    in_corrected_form,
     match_columns,
     options_of,
     pad_task,
@@ -130,11 +131,14 @@ def summary(
     def plain_table() -> Summary | None:
         exact = plain_features(X)
         own = prepare(exact, y, **dict[str, Any](options, method=None))
-        naive = _fit(own._replace(feature_names=model.feature_names), coarse=True)
+        own = own._replace(feature_names=model.feature_names)
+        task = in_corrected_form(own.task, prepared.task, model.population) if overlap else own.task
+        found = fit_task(pad_task(task, coarse=True))
+        naive = assemble(own, without_padding(found, task))
         # A reading can be negative where the terms take the logarithm of the truth.
         if is_concrete(naive.status) and np.all(naive.status == Status.INVALID_INPUT):
             return None
-        return tabulate(naive, exact, own, request)[0]
+        return tabulate(naive, exact, own._replace(task=task), request)[0]
 
     plain = plain and model.method in CORRECTIONS and not imputations_of(prepared.task)
     overlap = plain and np.prod(X.shape) <= _MOST_OVERLAPPED and eager(model, prepared.arguments)
@@ -144,12 +148,6 @@ def summary(
             found = _influential(table, surface, readings, prepared, options, labels)
             table = dataclasses.replace(table, influential=found)
         return dataclasses.replace(table, plain=beside()) if plain else table
-
-
-def _fit(prepared: Prepared, coarse: bool = False) -> Model:
-    """`fit`, without its warnings: the table reports the status."""
-    found = fit_task(pad_task(prepared.task, coarse=True) if coarse else prepared.task)
-    return assemble(prepared, without_padding(found, prepared.task))
 
 
 def _influential(
@@ -167,7 +165,8 @@ def _influential(
     sound = np.asarray(table.status) == Status.CONVERGED
 
     def refit(counts: np.ndarray) -> np.ndarray | None:
-        model = _fit(prepare(X, y, **dict[str, Any](options, weights=counts)))
+        own = prepare(X, y, **dict[str, Any](options, weights=counts))
+        model = assemble(own, fit_task(own.task))  # `fit` would warn of its status.
         status = np.where(sound, model.status, Status.CONVERGED)
         if not np.isin(status, (Status.CONVERGED, Status.SEPARATED)).all():
             return None

@@ -71,6 +71,13 @@ class Posterior:
     spreads: tuple[Columns, ...] = ()
     deviations: Columns | None = None
 
+    @staticmethod
+    def certain(values: np.ndarray) -> "Posterior":
+        """That of (m, d) exact values, in the shape that `padded` gives one normal."""
+        rows, columns = values.shape
+        covariance = np.zeros((1, columns * (columns + 1) // 2, rows), values.dtype)
+        return Posterior(values, np.eye(columns, dtype=values.dtype), covariance)
+
     def padded(self) -> "Posterior":
         """A concrete posterior in the shape that it would have, were every cell's error its own."""
         (rows, columns), count = self.mean.shape, len(self.placement)
