@@ -15,6 +15,7 @@ from ulr_jax.inference.checks import Surface
 _MOST_REFITS = 8  # For each screen.
 _SUSPECT_MOVE = 0.6  # The screen's estimate is rough, so it errs towards a refit.
 _GAP = 4.0
+_RINGS = 0.6 ** np.arange(256)
 
 
 class Influence(NamedTuple):
@@ -95,18 +96,27 @@ def _far_cells(
     """
     found = []
     for column, values in enumerate(() if readings is None else readings.T):
-        values = np.where(counted, values.astype(float), np.nan)
-        present = np.sort(values)[: np.count_nonzero(values == values)]
+        values = np.where(counted, values, np.nan)
+        present = np.sort(values)[: np.count_nonzero(values == values)].astype(float)
         if not len(present):
             continue
         centre = present[len(present) // 2]
+        if not _has_outer_gap(present, centre):
+            continue
         distances = abs(present - centre)
         steps = np.unique(distances)
         gaps = steps[2:] / steps[1:-1]
         for at in np.flatnonzero(gaps > _GAP) + 2:
             far = distances >= steps[at]
             if 2 * at >= len(steps) and 2 * np.count_nonzero(far) < len(far):
-                rows = np.flatnonzero(abs(values - centre) >= steps[at])
+                rows = np.flatnonzero(abs(values.astype(float) - centre) >= steps[at])
                 found.append((gaps[at - 2], column, rows, np.unique(present[far])))
                 break
     return [each[1:] for each in sorted(found, key=lambda each: -each[0])]
+
+
+def _has_outer_gap(ordered: np.ndarray, centre: float) -> bool:
+    """Whether a ring around the nearer half of the values is empty. Any wide gap holds one."""
+    radii = max(centre - ordered[0], ordered[-1] - centre) * _RINGS
+    inside = ordered.searchsorted(centre + radii, "right") - ordered.searchsorted(centre - radii)
+    return bool(np.any((inside[:-1] == inside[1:]) & (2 * inside[1:] > len(ordered))))
