@@ -45,11 +45,16 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m bench.publish", description=__doc__)
     parser.add_argument("words", nargs="*")
     words = parser.parse_args().words or [""]
+    failed = []
     for page in sorted((ROOT / "docs").glob("*.md")):
         for command in dict.fromkeys(m[2] for m in MARKED.finditer(page.read_text("utf-8"))):
             if any(word in command for word in words):
                 # Each is written as it ends, so that a later failure loses nothing.
-                page.write_text(refreshed(page.read_text("utf-8"), command.__eq__), "utf-8")
+                try:
+                    page.write_text(refreshed(page.read_text("utf-8"), command.__eq__), "utf-8")
+                except subprocess.CalledProcessError:
+                    failed.append(command)
+    sys.exit(f"Failed, and left as they were: {'; '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":
