@@ -132,7 +132,9 @@ def summary(
         exact = plain_features(X)
         own = prepare(exact, y, **dict[str, Any](options, method=None))
         own = own._replace(feature_names=model.feature_names)
-        task = in_corrected_form(own.task, prepared.task, model.population) if overlap else own.task
+        task = own.task
+        if overlap and model.population is not None:
+            task = in_corrected_form(task, prepared.task, model.population)
         found = fit_task(pad_task(task, coarse=True))
         naive = assemble(own, without_padding(found, task))
         # A reading can be negative where the terms take the logarithm of the truth.
